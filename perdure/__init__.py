@@ -1,0 +1,37 @@
+"""A durable runtime for AI agents on Temporal."""
+
+from importlib import import_module
+
+# `typing` and everything below would cost a quick command more time than the command itself.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from perdure.agents.agent import Agent as Agent
+    from perdure.core.errors import PerdureError as PerdureError
+    from perdure.providers.protocol import Provider as Provider
+    from perdure.providers.registry import register_provider as register_provider
+    from perdure.store.audit import register_audit_sink as register_audit_sink
+    from perdure.surfaces.client import connect as connect
+    from perdure.tools.function import tool as tool
+    from perdure.tools.protocol import Deferred as Deferred
+    from perdure.tools.protocol import ToolContext as ToolContext
+    from perdure.tools.protocol import ToolError as ToolError
+
+_HOMES = {
+    "Agent": "agents.agent",
+    "Deferred": "tools.protocol",
+    "PerdureError": "core.errors",
+    "Provider": "providers.protocol",
+    "ToolContext": "tools.protocol",
+    "ToolError": "tools.protocol",
+    "connect": "surfaces.client",
+    "register_audit_sink": "store.audit",
+    "register_provider": "providers.registry",
+    "tool": "tools.function",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'perdure' has no attribute {name!r}")
+    return getattr(import_module(f"perdure.{_HOMES[name]}"), name)

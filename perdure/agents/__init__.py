@@ -1,0 +1,1 @@
+"""Agent definitions, and what each one's model is told."""

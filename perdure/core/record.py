@@ -1,0 +1,34 @@
+"""The base of every stored or transmitted value."""
+
+import hashlib
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, JsonValue, StringConstraints
+
+from perdure.core import limits
+from perdure.core.text import clean
+
+Json = dict[str, JsonValue]
+Mode = Literal["read-only", "ask", "auto"]
+Risk = Literal["read", "write", "exec", "external"]
+Id = Annotated[str, StringConstraints(pattern=limits.ID_PATTERN)]
+Text = Annotated[str, BeforeValidator(lambda v: clean(v) if isinstance(v, str) else v)]
+"""A string from outside, cleaned as it enters."""
+
+
+class Record(BaseModel):
+    # Unknown fields are ignored so that an old client can read a new server's replies.
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def short_hash(*parts: object, length: int = 12) -> str:
+    """A name that comes out the same however often the step that makes it is repeated."""
+    return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()[:length]

@@ -1,0 +1,102 @@
+"""What clients send, and the pages that they get back."""
+
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field
+
+from perdure.core import limits
+from perdure.core.events import TaggedLoggedEvent
+from perdure.core.messages import TaggedMessage
+from perdure.core.record import Id, Json, Mode, Record, Text
+from perdure.core.status import AuditRow, Decision, Status
+from perdure.core.tasks import Task
+
+Title = Annotated[Text, Field(max_length=limits.TITLE_CHARS)]
+
+
+class _Request(Record):
+    model_config = ConfigDict(extra="forbid")
+
+
+class NewConversation(_Request):
+    id: Id | None = None
+    agent: Text | None = None
+    model: Text | None = None
+    mode: Mode | None = None
+    title: Title | None = None
+    instructions: Text | None = None
+    pack: Text | None = None
+
+
+class Changes(_Request):
+    model: Text | None = None
+    mode: Mode | None = None
+    title: Title | None = None
+
+
+class Upload(_Request):
+    name: Title
+    media_type: Title
+    data: str
+    """Base64."""
+
+
+class NewMessage(_Request):
+    text: Text
+    id: Id | None = None
+    attachments: tuple[Upload, ...] = ()
+    if_busy: Literal["join", "queue", "reject"] = "join"
+    output_schema: Json | None = None
+
+
+class Approval(_Request):
+    decision: Decision
+    reason: Text | None = None
+
+
+class Answer(_Request):
+    text: Text
+
+
+class Fork(_Request):
+    id: Id | None = None
+    at_message: Text | None = None
+
+
+class NewSchedule(_Request):
+    id: Id | None = None
+    conversation_id: Id
+    text: Text
+    cron: Text | None = None
+    every_seconds: float | None = None
+    time_zone: Text = "UTC"
+
+
+class Accepted(Record):
+    id: str
+
+
+class ConversationPage(Record):
+    conversations: tuple[Status, ...]
+    next: str | None
+
+
+class MessagePage(Record):
+    messages: tuple[TaggedMessage, ...]
+    next: str | None
+
+
+class EventPage(Record):
+    events: tuple[TaggedLoggedEvent, ...]
+    cursor: int
+    """The last event's cursor: pass it as `after` for the next page."""
+
+
+class TaskPage(Record):
+    tasks: tuple[Task, ...]
+    next: str | None = None
+
+
+class AuditPage(Record):
+    rows: tuple[AuditRow, ...]
+    next: str | None = None

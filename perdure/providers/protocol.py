@@ -1,0 +1,23 @@
+"""What perdure needs from a model back end."""
+
+from typing import Protocol
+
+from perdure.core.model import ModelReply, ModelRequest
+
+
+class Draft(Protocol):
+    """Where a provider puts a reply's pieces as they arrive, for people to watch."""
+
+    def add_text(self, text: str) -> None: ...
+
+    def add_reasoning(self, text: str) -> None: ...
+
+
+class Provider(Protocol):
+    async def reply(self, request: ModelRequest, draft: Draft) -> ModelReply:
+        """Make one request, and return once the reply is known to be whole.
+
+        Raise `ModelError` for any failure. Do not retry: perdure does, durably. An interrupt
+        cancels the task.
+        """
+        ...

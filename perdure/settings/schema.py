@@ -1,0 +1,176 @@
+"""Every setting. docs/settings.md describes them."""
+
+import socket
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import ConfigDict, Field, SecretStr, model_validator
+
+from perdure.core import limits
+from perdure.core.record import Mode, Record, Risk
+from perdure.settings.project import Project
+
+Seconds = Annotated[float, Field(gt=0, le=limits.LONGEST_WAIT_SECONDS)]
+Count = Annotated[int, Field(gt=0)]
+Price = Annotated[float, Field(ge=0)]
+Url = Annotated[str, Field(pattern=r"^https?://\S+$")]
+
+
+class Table(Record):
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+
+
+class ProviderSettings(Table):
+    """Defines a provider, or changes a preset of the same name."""
+
+    api: Literal["chat", "responses", "messages"] | None = None
+    base_url: Url | None = None
+    api_key_env: str | None = None
+    requests_per_minute: Annotated[float, Field(gt=0)] | None = None
+
+
+class ModelSettings(Table):
+    name: str | None = None
+    context_window: Count | None = None
+    max_output_tokens: Count | None = None
+    vision: bool | None = None
+    pdf: bool | None = None
+    input_usd_per_million: Price | None = None
+    output_usd_per_million: Price | None = None
+
+
+class Budget(Table):
+    max_tokens: Count | None = None
+    max_cost_usd: Annotated[float, Field(gt=0)] | None = None
+    max_tool_calls: Count | None = None
+    max_turn_seconds: Seconds | None = None
+
+
+class AgentSettings(Table):
+    description: str = ""
+    instructions: str = ""
+    model: str | None = None
+    tools: tuple[str, ...] | None = None
+    variant: str | None = None
+    max_tokens: Count | None = None
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    max_iterations: Count | None = None
+    fallback_models: tuple[str, ...] | None = None
+    read_only: bool = False
+
+
+class McpSettings(Table):
+    command: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    env: dict[str, str] = Field(default_factory=dict)
+    url: Url | None = None
+    token_env: str | None = None
+    risk: Risk = "external"
+    tool_risks: dict[str, Risk] = Field(default_factory=dict)
+    timeout_seconds: Seconds = 60
+
+    @model_validator(mode="after")
+    def _has_one_transport(self) -> Self:
+        if (self.command is None) == (self.url is None):
+            raise ValueError("give either command or url")
+        return self
+
+
+class WebhookSettings(Table):
+    url: Url
+    secret_env: str = "PERDURE_WEBHOOK_SECRET"
+    format: Literal["json", "slack"] = "json"
+    events: tuple[Literal["waiting", "turn_ended"], ...] = ("waiting", "turn_ended")
+
+
+class FileSettings(Table):
+    """What perdure.toml may hold."""
+
+    # The agent
+    model: str | None = None
+    mode: Mode = "ask"
+    instructions: str = ""
+    variant: str | None = None
+    max_tokens: Count | None = None
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    max_iterations: Count = 500
+    agents: dict[str, AgentSettings] = Field(default_factory=dict)
+    budget: Budget = Budget()
+
+    # Models
+    model_attempts: Count = 8
+    model_retry_seconds: Seconds = 1
+    model_silence_seconds: Seconds = 300
+    fallback_models: tuple[str, ...] = ()
+    providers: dict[str, ProviderSettings] = Field(default_factory=dict)
+    models: dict[str, ModelSettings] = Field(default_factory=dict)
+
+    # Tools
+    workspace: Path = Path()
+    tool_modules: tuple[str, ...] = ()
+    allow_commands: tuple[str, ...] = ()
+    tool_seconds: Seconds = 600
+    approval_seconds: Seconds | None = None
+    question_seconds: Seconds | None = None
+    sandbox: bool = False
+    sandbox_network: bool = False
+    mcp: dict[str, McpSettings] = Field(default_factory=dict)
+    trusted_signers: dict[str, str] = Field(default_factory=dict)
+
+    # Tasks
+    max_subagents: Count = 8
+    subagent_depth: Annotated[int, Field(ge=0, le=8)] = 1
+    sync_seconds: Seconds = 300
+    reconcile_seconds: Seconds = 600
+    job_output_bytes: Count = 64 * limits.MIB
+    output_days: Annotated[float, Field(gt=0)] = 7
+
+    # Runs
+    idle_seconds: Annotated[float, Field(ge=0, le=limits.LONGEST_WAIT_SECONDS)] = 300
+    run_iterations: Count = 100
+    heartbeat_seconds: Seconds = 3
+    sweep_seconds: Seconds = 5
+    drain_seconds: Seconds = 20
+    exit_seconds: Seconds = 600
+
+    # A team
+    project: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,47}$")] | None = None
+    host: str = Field(default_factory=socket.gethostname)
+    host_seconds: Seconds = 600
+    public_url: Url | None = None
+    temporal_ui_url: Url | None = None
+    allowed_hosts: tuple[str, ...] = ()
+    allowed_origins: tuple[str, ...] = ()
+    max_streams: Count = 2000
+    hide_arguments: bool = False
+    retention_days: Annotated[float, Field(gt=0)] | None = None
+    log_format: Literal["text", "json"] = "text"
+    metrics_address: str | None = None
+    mcp_approvals: bool = False
+    webhook: WebhookSettings | None = None
+
+
+class Settings(FileSettings):
+    """The file, with the environment and flags laid over it."""
+
+    folder: Path
+    """The project folder."""
+    environ: dict[str, str] = Field(repr=False, exclude=True)
+    """Read this and never `os.environ`, so that one process can hold several projects."""
+
+    @property
+    def paths(self) -> Project:
+        return Project(self.folder, self.environ)
+
+    @property
+    def name(self) -> str:
+        """Keeps this project apart from others in a shared namespace or database."""
+        return self.project or self.paths.name
+
+    @property
+    def workspace_path(self) -> Path:
+        return (self.folder / self.workspace).resolve()
+
+    @property
+    def database_url(self) -> SecretStr | None:
+        url = self.environ.get("PERDURE_DATABASE_URL")
+        return SecretStr(url) if url else None

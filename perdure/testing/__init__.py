@@ -1,0 +1,1 @@
+"""What users and perdure's own suite test with."""

@@ -1,0 +1,1 @@
+"""The built-in tools, and the `@tool` decorator for users' own."""

@@ -1,0 +1,92 @@
+"""What perdure needs from a tool, and what a tool is given."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from perdure.core.model import Media, ToolSpec
+from perdure.core.permissions import Intent
+from perdure.core.record import Json
+
+
+class ToolError(Exception):
+    """A failure whose message is written for the model, and is passed to it as it is."""
+
+
+@dataclass(frozen=True)
+class ToolContext:
+    """A tool gets one by annotating a parameter with this type."""
+
+    conversation_id: str
+    call_id: str
+    idempotency_key: str
+    """The same on every attempt at this call, and different for every other call."""
+    workspace: Path
+    task_id: str
+    """The id of the task, should the tool return `Deferred`."""
+    callback_url: str = field(repr=False)
+    """POST `{"status": "success", "detail": "…"}` here to complete that task, and only that."""
+    folder: Path
+    """This call's own place for output, outside the workspace. It may not exist yet."""
+    earlier_output: Path
+    """Holds the folders of all of this conversation's calls. Read tools may look there."""
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """Returned by a tool whose work goes on elsewhere. The call ends; a task stays."""
+
+    title: str
+    deadline: timedelta | datetime = timedelta(days=1)
+    """When the task fails if nothing has completed it."""
+    note: str = ""
+    """More for the model to know, such as a link to the job."""
+
+
+@dataclass(frozen=True)
+class Result:
+    text: str
+    is_error: bool = False
+    media: tuple[Media, ...] = ()
+
+
+@dataclass(frozen=True)
+class JobStarted:
+    """A shell job now runs in the background, in the call's folder."""
+
+    title: str
+    output_path: Path
+
+
+Returned = Result | Deferred | JobStarted
+
+
+class Tool(ABC):
+    spec: ToolSpec
+    timeout: float | None = None
+    """Seconds. None means the `tool_seconds` setting, and infinity that the tool keeps time."""
+    needs_workspace = False
+    """Runs only on the host that holds the conversation's workspace."""
+    reattaches = False
+    """Its work outlives the worker, and `run` picks that work up rather than repeat it."""
+    stops_when_cancelled = True
+    """False for work in a thread or in another process, which may go on."""
+
+    @abstractmethod
+    def parse(self, arguments: Json) -> Mapping[str, Any]:
+        """Check the model's arguments, or raise `ToolError` saying what to change."""
+
+    async def inspect(self, context: ToolContext, arguments: Mapping[str, Any]) -> Intent:
+        """Say what the call would do, without doing it. May raise `ToolError`."""
+        return Intent()
+
+    @abstractmethod
+    async def run(self, context: ToolContext, arguments: Mapping[str, Any]) -> Returned:
+        """Do the work. Cancellation means that this worker is no longer waiting for it."""
+
+    async def stop(self, context: ToolContext) -> str | None:
+        """For a tool that reattaches: end its work, wait until it has, and return its output."""
+        return None

@@ -1,0 +1,1 @@
+"""Every change to a stored conversation, as a function of its locked log."""

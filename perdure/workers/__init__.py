@@ -1,0 +1,1 @@
+"""Worker assembly and the embedded Temporal server."""

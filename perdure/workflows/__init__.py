@@ -1,0 +1,1 @@
+"""The conversation workflow and its small companions."""
