@@ -1,5 +1,6 @@
 """What clients send, and the pages that they get back."""
 
+from datetime import datetime
 from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
@@ -70,6 +71,20 @@ class NewSchedule(_Request):
     cron: Text | None = None
     every_seconds: float | None = None
     time_zone: Text = "UTC"
+
+
+class Schedule(Record):
+    id: str
+    conversation_id: str
+    text: str
+    cron: str | None
+    every_seconds: float | None
+    time_zone: str
+    next_at: datetime | None
+
+
+class SchedulePage(Record):
+    schedules: tuple[Schedule, ...]
 
 
 class Accepted(Record):

@@ -68,3 +68,12 @@ class Task(Record):
             subagent_id=self.subagent_id,
             tool_call_id=self.call_id,
         )
+
+
+class Callback(Record):
+    """A completion whose task is named by the URL that it is sent to."""
+
+    status: TaskEnding
+    detail: Text | None = None
+    output_path: Text | None = None
+    reason: Text | None = None
