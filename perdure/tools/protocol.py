@@ -16,6 +16,10 @@ class ToolError(Exception):
     """A failure whose message is written for the model, and is passed to it as it is."""
 
 
+class OutcomeUnknown(ToolError):
+    """The work may or may not have been done, and there is no way to find out."""
+
+
 @dataclass(frozen=True)
 class ToolContext:
     """A tool gets one by annotating a parameter with this type."""
