@@ -1,5 +1,6 @@
 """Every setting. docs/settings.md describes them."""
 
+import os
 import socket
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -14,10 +15,12 @@ Seconds = Annotated[float, Field(gt=0, le=limits.LONGEST_WAIT_SECONDS)]
 Count = Annotated[int, Field(gt=0)]
 Price = Annotated[float, Field(ge=0)]
 Url = Annotated[str, Field(pattern=r"^https?://\S+$")]
+Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+PublicKey = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$")]
 
 
 class Table(Record):
-    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True, allow_inf_nan=False)
 
 
 class ProviderSettings(Table):
@@ -25,7 +28,7 @@ class ProviderSettings(Table):
 
     api: Literal["chat", "responses", "messages"] | None = None
     base_url: Url | None = None
-    api_key_env: str | None = None
+    api_key_env: Variable | None = None
     requests_per_minute: Annotated[float, Field(gt=0)] | None = None
 
 
@@ -56,6 +59,7 @@ class AgentSettings(Table):
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     max_iterations: Count | None = None
     fallback_models: tuple[str, ...] | None = None
+    budget: Budget | None = None
     read_only: bool = False
 
 
@@ -63,7 +67,7 @@ class McpSettings(Table):
     command: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     env: dict[str, str] = Field(default_factory=dict)
     url: Url | None = None
-    token_env: str | None = None
+    token_env: Variable | None = None
     risk: Risk = "external"
     tool_risks: dict[str, Risk] = Field(default_factory=dict)
     timeout_seconds: Seconds = 60
@@ -77,7 +81,7 @@ class McpSettings(Table):
 
 class WebhookSettings(Table):
     url: Url
-    secret_env: str = "PERDURE_WEBHOOK_SECRET"
+    secret_env: Variable = "PERDURE_WEBHOOK_SECRET"
     format: Literal["json", "slack"] = "json"
     events: tuple[Literal["waiting", "turn_ended"], ...] = ("waiting", "turn_ended")
 
@@ -114,7 +118,7 @@ class FileSettings(Table):
     sandbox: bool = False
     sandbox_network: bool = False
     mcp: dict[str, McpSettings] = Field(default_factory=dict)
-    trusted_signers: dict[str, str] = Field(default_factory=dict)
+    trusted_signers: dict[str, PublicKey] = Field(default_factory=dict)
 
     # Tasks
     max_subagents: Count = 8
@@ -156,6 +160,8 @@ class Settings(FileSettings):
     """The project folder."""
     environ: dict[str, str] = Field(repr=False, exclude=True)
     """Read this and never `os.environ`, so that one process can hold several projects."""
+    file: FileSettings = Field(default_factory=FileSettings, repr=False, exclude=True)
+    """What perdure.toml said by itself, which is what needs trust."""
 
     @property
     def paths(self) -> Project:
@@ -168,7 +174,8 @@ class Settings(FileSettings):
 
     @property
     def workspace_path(self) -> Path:
-        return (self.folder / self.workspace).resolve()
+        # Path.expanduser would raise for a folder whose name merely starts with "~".
+        return (self.folder / os.path.expanduser(self.workspace)).resolve()  # noqa: PTH111
 
     @property
     def database_url(self) -> SecretStr | None:

@@ -1,0 +1,103 @@
+"""Reading the text, TOML and JSON that people save, whichever editor they saved it with."""
+
+import codecs
+import json
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from perdure.core.text import one_line
+
+# UTF-32 comes first, because its little-endian mark starts with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+_TOML_HINTS = (
+    ("[“”‘’]", "use straight quotes in place of curly ones"),  # noqa: RUF001
+    (r'"[^"]*\\', "put text that has backslashes in 'single quotes'"),
+    (r"=\s*(True|False|TRUE|FALSE|[Yy]es|[Nn]o)\s*$", "write true or false"),
+    (r"^\s*[\w-]+\s*:", "TOML has key = value, not key: value"),
+    (r"^\s*\[[^\"']*:", 'quote a name that has a colon, as in [models."local:qwen"]'),
+    (r"=\s*[A-Za-z]", 'put text in quotes, as in key = "value"'),
+)
+
+
+class DocumentError(Exception):
+    """What is wrong inside a document. The caller knows which document, and adds that."""
+
+
+def read_head(path: Path, limit: int) -> bytes:
+    """At most `limit + 1` bytes, so that the caller can tell when there were too many."""
+    if path.exists() and not path.is_file():
+        # Opening a pipe would wait for ever.
+        raise OSError(0, "it is not an ordinary file")
+    with path.open("rb") as file:
+        return file.read(limit + 1)
+
+
+def decode(data: bytes, *, whole: bool = True) -> str:
+    """Text with plain newlines and no byte order mark. Unless `whole`, it may end anywhere."""
+    try:
+        text = codecs.getincrementaldecoder(_encoding(data))().decode(data, final=whole)
+    except UnicodeError:
+        text = _decode_legacy(data)
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _encoding(data: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    if data[:2].count(0) == 1:
+        return "utf-16-le" if data[0] else "utf-16-be"
+    return "utf-8"
+
+
+def _decode_legacy(data: bytes) -> str:
+    encoding = _encoding(data)
+    text = data.decode(encoding, "replace")
+    # Any other character beyond ASCII shows that it is damaged Unicode, not Windows text.
+    if encoding == "utf-8" and text.replace("\ufffd", "").isascii():
+        return data.decode("cp1252", "replace")
+    return text
+
+
+def parse_toml(data: bytes) -> dict[str, Any]:
+    text = decode(data)
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise DocumentError("it is nested too deeply") from None
+    except ValueError as error:
+        raise DocumentError(f"it is not valid TOML: {error}{_toml_hint(text, error)}") from None
+
+
+def _toml_hint(text: str, error: ValueError) -> str:
+    place = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1 if place else -1][:500]
+    if "\xa0" in line:
+        return "; that line has a no-break space, so retype its spaces"
+    return next((f"; {hint}" for sign, hint in _TOML_HINTS if re.search(sign, line)), "")
+
+
+def parse_json(data: bytes) -> Any:
+    try:
+        return json.loads(decode(data), object_pairs_hook=_without_repeats)
+    except RecursionError:
+        raise DocumentError("it is nested too deeply") from None
+    except ValueError as error:
+        raise DocumentError(f"it is not valid JSON: {error}") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in table and table[key] != value:
+            raise DocumentError(f'"{one_line(key, 80)}" is given twice; keep one')
+        table[key] = value
+    return table
