@@ -1,0 +1,1 @@
+"""Mobpacks: an agent, or a team of them, as one signed file."""
