@@ -1,0 +1,252 @@
+"""What crosses Temporal's history: references and positions, never bodies.
+
+These are plain dataclasses, so that any worker's default converter carries them. Histories in
+flight hold them: add fields only with defaults, and remove none.
+"""
+
+from dataclasses import dataclass, field
+from typing import Generic, Literal, TypeVar
+
+CONVERSATION_WORKFLOW = "perdure.Conversation"
+JOB_WORKFLOW = "perdure.ShellJob"
+SCHEDULE_WORKFLOW = "perdure.ScheduledMessage"
+CLEANUP_WORKFLOW = "perdure.Cleanup"
+
+SUPERSEDED = "Superseded"
+"""The type of an activity's failure when the log is not where the run believes it to be."""
+
+
+@dataclass(frozen=True)
+class Start:
+    conversation_id: str
+
+
+@dataclass(frozen=True)
+class Ref:
+    conversation_id: str
+    uid: str
+    """Tells a conversation from an earlier one of the same id that was destroyed."""
+
+
+# Signals that the store owes to the workflow. People send others: see `HandSignal`.
+
+
+@dataclass(frozen=True)
+class InputStored:
+    seq: int = 0
+    id: str = ""
+    joins: bool = True
+
+
+@dataclass(frozen=True)
+class CallDecided:
+    call_id: str = ""
+    decision: str = ""
+    actor: str = ""
+
+
+@dataclass(frozen=True)
+class InterruptStored:
+    turn: int = 0
+    actor: str = ""
+
+
+@dataclass(frozen=True)
+class TasksChanged:
+    pass
+
+
+Signal = InputStored | CallDecided | InterruptStored | TasksChanged
+
+
+@dataclass(frozen=True)
+class HandSignal:
+    """A signal from an operator or an outside program, not yet checked or stored."""
+
+    name: str
+    payload: str
+
+
+# Activity inputs and results
+
+
+@dataclass(frozen=True)
+class CallRef:
+    id: str
+    summary: str
+    read: bool = False
+    """May run beside its neighbours."""
+    quick: bool = False
+    """Safe to repeat and likely brief, so it starts as a local activity."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """The settings that steer a run. History records them, so that replay never reads them."""
+
+    idle_seconds: float
+    run_iterations: int
+    heartbeat_seconds: float
+    reconcile_seconds: float
+    host_seconds: float
+    search_attributes: bool
+    agent: str
+    root_id: str
+
+
+@dataclass(frozen=True)
+class Position:
+    """Where the log stands."""
+
+    step: int
+    turn: int
+    """The open turn, or else the next."""
+    in_turn: bool
+    calls: list[CallRef]
+    model: str
+    model_queue: str | None
+    outcome: str | None
+
+
+@dataclass(frozen=True)
+class JobRef:
+    conversation: Ref
+    task_id: str
+    call_id: str
+    queue: str
+    heartbeat_seconds: float
+    host_seconds: float
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A task that needs its child workflow."""
+
+    task_id: str
+    workflow_id: str
+    summary: str
+    subagent_id: str | None = None
+    job: JobRef | None = None
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """What the store holds for the workflow to do."""
+
+    last_input: int
+    pending: int
+    """The latest input that is not admitted, or 0."""
+    joining: int
+    """The same, among those that may join the open turn."""
+    interrupt_turn: int
+    live_tasks: int
+    tasks: list[str]
+    """Labels of the first few live tasks, for the Temporal UI."""
+    due: float | None
+    """The earliest deadline of a task, as a Unix time."""
+    launches: list[Launch] = field(default_factory=list)
+    untended: bool = False
+
+
+@dataclass(frozen=True)
+class Load:
+    conversation_id: str
+    chain: str
+    """The first run's id, which continue-as-new and reset both keep."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    position: Position
+    backlog: Backlog
+
+
+@dataclass(frozen=True)
+class Loaded:
+    ref: Ref
+    options: Options
+    standing: Standing
+
+
+@dataclass(frozen=True)
+class Step:
+    conversation: Ref
+    step: int
+    admit_through: int
+
+
+@dataclass(frozen=True)
+class Reply:
+    step: int
+    next: Literal["calls", "answered", "again", "over"]
+    calls: list[CallRef] = field(default_factory=list)
+    delay: float = 0
+    model_queue: str | None = None
+
+
+@dataclass(frozen=True)
+class Batch:
+    conversation: Ref
+    call_ids: list[str]
+    host_gone: bool = False
+
+
+@dataclass(frozen=True)
+class Progress:
+    state: Literal["done", "person", "task", "slow", "elsewhere"]
+    seconds: float | None = None
+    """The longest to wait for the person or the task."""
+    queue: str | None = None
+    tasks_changed: bool = False
+
+
+@dataclass(frozen=True)
+class Ending:
+    conversation: Ref
+    step: int
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class Chores:
+    conversation: Ref
+    now: float
+    signals: list[HandSignal]
+    launched: list[str]
+    reconcile: bool
+
+
+@dataclass(frozen=True)
+class Firing:
+    schedule_id: str
+    message_id: str = ""
+
+
+@dataclass(frozen=True)
+class Leftovers:
+    uid: str
+    queue: str
+
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+
+@dataclass(frozen=True)
+class Signature(Generic[In, Out]):
+    """All that a workflow knows of an activity."""
+
+    name: str
+    result: type[Out]
+
+
+LOAD = Signature[Load, Loaded]("perdure.load", Loaded)
+CALL_MODEL = Signature[Step, Reply]("perdure.call_model", Reply)
+RUN_CALLS = Signature[Batch, Progress]("perdure.run_calls", Progress)
+END_TURN = Signature[Ending, Standing]("perdure.end_turn", Standing)
+TEND = Signature[Chores, Backlog]("perdure.tend", Backlog)
+WATCH_JOB = Signature[JobRef, bool]("perdure.watch_job", bool)
+STOP_JOB = Signature[JobRef, bool]("perdure.stop_job", bool)
+LOSE_JOB = Signature[JobRef, bool]("perdure.lose_job", bool)
+FIRE_SCHEDULE = Signature[Firing, bool]("perdure.fire_schedule", bool)
+CLEAN_UP = Signature[Leftovers, bool]("perdure.clean_up", bool)

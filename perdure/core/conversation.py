@@ -1,0 +1,150 @@
+"""A conversation's row in the store: its definition, its counters and its open turn."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from perdure.core.compaction import Summary
+from perdure.core.control import CallRef, Ref, Reply
+from perdure.core.messages import UserMessage
+from perdure.core.permissions import Grants
+from perdure.core.record import Json, Mode, Record, now
+from perdure.core.status import LastTurn, Pending, State
+from perdure.core.usage import Usage
+
+
+class Input(Record):
+    """An entry of the inbox. Its id is remembered for ever; its message moves on at admission."""
+
+    id: str
+    kind: Literal["message", "completion", "retry", "compact"]
+    message: UserMessage | None = None
+    fingerprint: str = ""
+    """Tells the same message sent again from another message with the same id."""
+    seq: int = 0
+    first_turn: int = 0
+    """The earliest turn that may admit it."""
+    pending: bool = True
+
+    def joins(self, turn: int) -> bool:
+        return self.message is not None and self.first_turn <= turn
+
+
+class Draft(Record):
+    """The reply so far of one model request."""
+
+    request: int
+    turn: int
+    iteration: int
+    attempt: int
+    after: int
+    """The cursor when the request was made."""
+    text: str = ""
+    reasoning: str = ""
+
+
+class Turn(BaseModel):
+    started_at: datetime = Field(default_factory=now)
+    brief: str | None = None
+    iteration: int = 0
+    """How many replies it has had."""
+    attempt: int = 0
+    """Requests made for the coming reply, those lost with a worker included."""
+    failures: int = 0
+    """Of those, how many the current model failed."""
+    fallback: str | None = None
+    """The model that stands in for the rest of the turn."""
+    open_calls: list[CallRef] = Field(default_factory=list)
+    awaits_task: bool = False
+    blocked: str | None = None
+    after_completion: bool = False
+    answer_position: int | None = None
+    output_schema: Json | None = None
+    repairs: int = 0
+    usage: Usage = Usage()
+
+
+class Conversation(BaseModel):
+    """Mutable, but only change one that came from a `Log`, which holds its lock."""
+
+    id: str
+    uid: str
+    root_id: str
+    parent_id: str | None = None
+    depth: int = 0
+    title: str | None = None
+    agent: str
+    model: str
+    mode: Mode
+    instructions: str = ""
+    pack: str | None = None
+    host: str | None = None
+    """On a root: the host whose workspace it and its subagents use."""
+    created_at: datetime = Field(default_factory=now)
+    updated_at: datetime = Field(default_factory=now)
+
+    cursor: int = 0
+    last_position: int = 0
+    last_input: int = 0
+    last_task: int = 0
+    last_audit: int = 0
+    last_signal: int = 0
+    requests: int = 0
+    calls: int = 0
+    pending_inputs: int = 0
+    live_tasks: int = 0
+
+    chain: str | None = None
+    step: int = 0
+    """Goes up each time a model activity concludes or a turn ends. It keys those writes."""
+    last_reply: Reply | None = None
+    turn: int = 0
+    open_turn: Turn | None = None
+    last_turn: LastTurn | None = None
+    unanswered: bool = False
+    """The transcript ends with something that the model has not replied to."""
+    interrupt_turn: int = 0
+    interrupt_through: int = 0
+    """The inputs that an interrupted turn still admits, if it had not yet started."""
+
+    pending: list[Pending] = Field(default_factory=list)
+    grants: Grants = Grants()
+    usage: Usage = Usage()
+    summary: Summary | None = None
+    wants_compaction: bool = False
+    task_id: str | None = None
+    """On a subagent: the parent's task that it is working on."""
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.id, self.uid)
+
+    @property
+    def active_turn(self) -> int:
+        """The open turn's number, or else the next one's."""
+        return self.turn if self.open_turn else self.turn + 1
+
+    @property
+    def active_model(self) -> str:
+        return (self.open_turn and self.open_turn.fallback) or self.model
+
+    @property
+    def interrupting(self) -> bool:
+        return self.interrupt_turn == self.active_turn
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.open_turn or self.pending_inputs or self.wants_compaction)
+
+    @property
+    def needs_run(self) -> bool:
+        return self.busy or self.live_tasks > 0
+
+    @property
+    def state(self) -> State:
+        own = any(request.conversation_id == self.id for request in self.pending)
+        stalled = not self.busy or (self.open_turn is not None and self.open_turn.awaits_task)
+        if own or (self.pending and stalled):
+            return "waiting"
+        return "running" if self.busy else "idle"

@@ -1,0 +1,95 @@
+"""The tables, and the migrations that lead to them.
+
+Columns exist for keys and filters. Everything else is JSON, kept as text in `body`.
+"""
+
+from perdure.core.errors import InvalidConfig
+from perdure.store.database import Database
+
+_VERSION_1 = """
+CREATE TABLE conversations (
+    id TEXT PRIMARY KEY, parent_id TEXT, state TEXT NOT NULL, needs_run INTEGER NOT NULL,
+    search TEXT NOT NULL, created_at BIGINT NOT NULL, updated_at BIGINT NOT NULL,
+    body TEXT NOT NULL);
+CREATE INDEX conversations_by_age ON conversations (created_at, id);
+CREATE INDEX conversations_by_state ON conversations (state, created_at, id);
+CREATE INDEX conversations_by_parent ON conversations (parent_id, created_at, id);
+CREATE INDEX conversations_needing_run ON conversations (id) WHERE needs_run = 1;
+CREATE TABLE messages (
+    conversation TEXT NOT NULL, seq BIGINT NOT NULL, body TEXT NOT NULL,
+    PRIMARY KEY (conversation, seq));
+CREATE TABLE events (
+    conversation TEXT NOT NULL, seq BIGINT NOT NULL, body TEXT NOT NULL,
+    PRIMARY KEY (conversation, seq));
+CREATE TABLE audit (
+    conversation TEXT NOT NULL, seq BIGINT NOT NULL, body TEXT NOT NULL,
+    PRIMARY KEY (conversation, seq));
+CREATE TABLE inputs (
+    conversation TEXT NOT NULL, id TEXT NOT NULL, seq BIGINT NOT NULL, task_id TEXT,
+    pending INTEGER NOT NULL, joins_turn BIGINT, body TEXT NOT NULL,
+    PRIMARY KEY (conversation, id));
+CREATE INDEX inputs_pending ON inputs (conversation, seq) WHERE pending = 1;
+CREATE INDEX inputs_by_task ON inputs (conversation, task_id) WHERE task_id IS NOT NULL;
+CREATE TABLE calls (
+    root TEXT NOT NULL, call_id TEXT NOT NULL, conversation TEXT NOT NULL, body TEXT NOT NULL,
+    PRIMARY KEY (root, call_id));
+CREATE INDEX calls_by_conversation ON calls (conversation);
+CREATE TABLE tasks (
+    conversation TEXT NOT NULL, task_id TEXT NOT NULL, seq BIGINT NOT NULL,
+    live INTEGER NOT NULL, body TEXT NOT NULL,
+    PRIMARY KEY (conversation, task_id));
+CREATE INDEX tasks_in_order ON tasks (conversation, seq);
+CREATE INDEX tasks_live ON tasks (conversation, seq) WHERE live = 1;
+CREATE TABLE outbox (
+    conversation TEXT NOT NULL, seq BIGINT NOT NULL, created_at BIGINT NOT NULL,
+    name TEXT NOT NULL, body TEXT NOT NULL,
+    PRIMARY KEY (conversation, seq));
+CREATE TABLE drafts (
+    conversation TEXT PRIMARY KEY, uid TEXT NOT NULL, request BIGINT NOT NULL, body TEXT);
+CREATE TABLE blobs (name TEXT PRIMARY KEY, data {bytes} NOT NULL);
+CREATE TABLE blob_uses (
+    conversation TEXT NOT NULL, name TEXT NOT NULL, PRIMARY KEY (conversation, name));
+CREATE INDEX blob_uses_by_name ON blob_uses (name);
+CREATE TABLE schedules (id TEXT PRIMARY KEY, conversation TEXT NOT NULL, body TEXT NOT NULL);
+CREATE TABLE tokens (
+    name TEXT PRIMARY KEY, role TEXT NOT NULL, hash TEXT NOT NULL UNIQUE,
+    created_at TEXT NOT NULL)
+"""
+
+MIGRATIONS = (_VERSION_1,)
+"""Append only: stores in the field have run the earlier ones."""
+
+OWNED_BY_A_CONVERSATION = (
+    "messages",
+    "events",
+    "audit",
+    "inputs",
+    "calls",
+    "tasks",
+    "outbox",
+    "drafts",
+    "blob_uses",
+    "schedules",
+)
+
+SET_FACT = (
+    "INSERT INTO facts (name, value) VALUES ($1, $2) "
+    "ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+)
+
+
+async def migrate(database: Database) -> None:
+    async with database.migration() as transaction:
+        facts = "CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value TEXT NOT NULL)"
+        await transaction.write([(facts, ())])
+        rows = await transaction.fetch("SELECT value FROM facts WHERE name = 'schema_version'")
+        version = int(rows[0][0]) if rows else 0
+        if version > len(MIGRATIONS):
+            raise InvalidConfig(
+                f"the database has schema version {version}, and this perdure knows up to "
+                f"{len(MIGRATIONS)}; upgrade perdure. The database was not changed"
+            )
+        for number, script in enumerate(MIGRATIONS[version:], version + 1):
+            statements = script.format(bytes=database.bytes_type).split(";")
+            await transaction.write([(statement, ()) for statement in statements])
+            await transaction.write([(SET_FACT, ("schema_version", str(number)))])

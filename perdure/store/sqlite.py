@@ -1,0 +1,128 @@
+"""SQLite, for one machine.
+
+Statements run on the event loop, because each takes less time than a hop to a thread would.
+Nothing there waits: a busy database is polled, and a sync to disk goes to a thread.
+"""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from functools import lru_cache
+from pathlib import Path
+
+from perdure.core.errors import DiskFull, InvalidConfig, Unavailable
+from perdure.store.database import Row, Statement, Transaction
+from perdure.store.peers import Peers
+
+_BUSY_SECONDS = 10
+
+
+@lru_cache(maxsize=512)
+def _dialect(sql: str) -> str:
+    return sql.replace("$", "?")
+
+
+def _primary_code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+class _Connection:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self.explained():
+            self.raw = sqlite3.connect(
+                path, isolation_level=None, timeout=0, check_same_thread=False
+            )
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            match _primary_code(error):
+                case sqlite3.SQLITE_FULL:
+                    raise DiskFull(f"the disk that holds {self.path} is full; make room") from error
+                case sqlite3.SQLITE_NOTADB | sqlite3.SQLITE_CORRUPT:
+                    raise InvalidConfig(
+                        f"{self.path} is damaged ({error}); restore it, or move it away to start "
+                        "afresh"
+                    ) from error
+                case sqlite3.SQLITE_ERROR | sqlite3.SQLITE_CONSTRAINT | 0:
+                    raise
+            raise Unavailable(f"cannot use the database {self.path}: {error}") from error
+
+    async def fetch(self, sql: str, *arguments: object) -> Sequence[Row]:
+        give_up, pause = time.monotonic() + _BUSY_SECONDS, 0.0005
+        with self.explained():
+            while True:
+                try:
+                    return self.raw.execute(_dialect(sql), arguments).fetchall()
+                except sqlite3.OperationalError as error:
+                    if _primary_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > give_up:
+                        raise
+                await asyncio.sleep(pause := min(pause * 2, 0.02))
+
+    async def write(self, statements: Sequence[Statement]) -> None:
+        with self.explained():
+            for sql, arguments in statements:
+                self.raw.execute(_dialect(sql), arguments)
+
+    async def commit(self, *, in_thread: bool) -> None:
+        with self.explained():
+            if not in_thread:
+                return self.raw.commit()
+            commit = asyncio.ensure_future(asyncio.to_thread(self.raw.commit))
+            try:
+                return await asyncio.shield(commit)
+            finally:
+                # Even a cancelled caller holds the lock until the thread lets the connection go.
+                await asyncio.wait([commit])
+
+
+class Sqlite:
+    row_lock = ""  # BEGIN IMMEDIATE has already locked everything.
+    bytes_type = "BLOB"
+
+    def __init__(self, path: Path) -> None:
+        self._writer = _Connection(path)
+        self._reader = _Connection(path)
+        self._writing = asyncio.Lock()
+        self._peers = Peers(path)
+
+    @classmethod
+    async def open(cls, path: Path) -> "Sqlite":
+        database = cls(path)
+        await database._writer.fetch("PRAGMA journal_mode = WAL")
+        return database
+
+    async def fetch(self, sql: str, *arguments: object) -> Sequence[Row]:
+        return await self._reader.fetch(sql, *arguments)
+
+    @asynccontextmanager
+    async def transaction(self, *, durable: bool = False) -> AsyncIterator[Transaction]:
+        async with self._writing:
+            await self._writer.fetch(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            await self._writer.fetch("BEGIN IMMEDIATE")
+            try:
+                yield self._writer
+                await self._writer.commit(in_thread=durable)
+            finally:
+                if self._writer.raw.in_transaction:
+                    self._writer.raw.rollback()
+
+    def migration(self) -> AbstractAsyncContextManager[Transaction]:
+        return self.transaction(durable=True)
+
+    async def listen(self, receive: Callable[[str], None]) -> None:
+        self._peers.listen(receive)
+
+    def broadcast(self, hint: str) -> None:
+        self._peers.broadcast(hint)
+
+    async def close(self) -> None:
+        self._peers.close()
+        async with self._writing:
+            self._reader.raw.close()
+            self._writer.raw.close()

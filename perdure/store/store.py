@@ -1,0 +1,183 @@
+"""The store: conversations, and the little that belongs to the project as a whole."""
+
+import secrets
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from datetime import datetime
+
+from perdure.core.control import Ref
+from perdure.core.conversation import Conversation, Draft
+from perdure.core.errors import ConversationNotFound
+from perdure.settings.schema import Settings
+from perdure.store.audit import pass_to_sinks
+from perdure.store.database import Database
+from perdure.store.hints import Committed, DraftSaved, Hints
+from perdure.store.log import PUT_BLOB, Edit, Log, microseconds
+from perdure.store.schema import OWNED_BY_A_CONVERSATION, SET_FACT, migrate
+from perdure.store.sqlite import Sqlite
+from perdure.store.view import View, read_conversation
+
+
+@asynccontextmanager
+async def open_store(settings: Settings) -> AsyncIterator["Store"]:
+    settings.paths.make_state()
+    database: Database = await Sqlite.open(settings.paths.database)
+    try:
+        await migrate(database)
+        store = Store(database)
+        await database.listen(store.hints.receive)
+        yield store
+    finally:
+        await database.close()
+
+
+def _matching(conversation: Conversation, target: str | Ref) -> None:
+    if isinstance(target, Ref) and conversation.uid != target.uid:
+        raise ConversationNotFound(f'conversation "{conversation.id}" was destroyed')
+
+
+def _id_of(target: str | Ref) -> str:
+    return target if isinstance(target, str) else target.conversation_id
+
+
+class Store:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.hints = Hints(database.broadcast)
+        self.observers: list[Callable[[Log], None]] = []
+        """Each is shown every log that this process commits."""
+
+    async def view(self, target: str | Ref) -> View:
+        conversation = await read_conversation(self.database, _id_of(target))
+        _matching(conversation, target)
+        return View(self.database, conversation)
+
+    async def conversation(self, target: str | Ref) -> Conversation:
+        return (await self.view(target)).conversation
+
+    @asynccontextmanager
+    async def edit(self, *, durable: bool = False) -> AsyncIterator[Edit]:
+        """Inside, reach the database only through the edit, and wait for nothing else."""
+        async with self.database.transaction(durable=durable) as transaction:
+            edit = Edit(transaction, self.database.row_lock)
+            yield edit
+            changed = [log for log in edit.logs.values() if log.save()]
+            await edit.flush()
+        for log in changed:
+            self.hints.publish(log.conversation.id, Committed(log.conversation.cursor, log.halts))
+            pass_to_sinks(log.audited)
+            for observe in self.observers:
+                observe(log)
+
+    @asynccontextmanager
+    async def log(self, target: str | Ref, *, durable: bool = False) -> AsyncIterator[Log]:
+        async with self.edit(durable=durable) as edit:
+            log = await edit.lock(_id_of(target))
+            _matching(log.conversation, target)
+            yield log
+
+    async def write(self, sql: str, *arguments: object, durable: bool = False) -> None:
+        async with self.database.transaction(durable=durable) as transaction:
+            await transaction.write([(sql, arguments)])
+
+    async def save_draft(self, ref: Ref, draft: Draft) -> None:
+        await self.write(
+            "UPDATE drafts SET request = $3, body = $4 "
+            "WHERE conversation = $1 AND uid = $2 AND request <= $3",
+            ref.conversation_id,
+            ref.uid,
+            draft.request,
+            draft.model_dump_json(),
+        )
+        saved = DraftSaved(draft.request, len(draft.text) + len(draft.reasoning))
+        self.hints.publish(ref.conversation_id, saved)
+
+    async def page(
+        self,
+        limit: int,
+        *,
+        state: str | None = None,
+        parent_id: str | None = None,
+        search: str | None = None,
+        before: tuple[int, str] | None = None,
+    ) -> list[Conversation]:
+        """Newest first. `before` is the last one's creation time in microseconds, and its id."""
+        arguments: list[object] = []
+
+        def bind(value: object) -> str:
+            arguments.append(value)
+            return f"${len(arguments)}"
+
+        conditions = ["1 = 1"]
+        if state:
+            conditions.append(f"state = {bind(state)}")
+        if parent_id:
+            conditions.append(f"parent_id = {bind(parent_id)}")
+        if search:
+            literal = search.casefold().replace("!", "!!").replace("%", "!%").replace("_", "!_")
+            conditions.append(f"search LIKE {bind(f'%{literal}%')} ESCAPE '!'")
+        if before:
+            conditions.append(f"(created_at, id) < ({bind(before[0])}, {bind(before[1])})")
+        order = f"ORDER BY created_at DESC, id DESC LIMIT {bind(limit)}"
+        return await self._where(f"{' AND '.join(conditions)} {order}", *arguments)
+
+    async def needing_runs(self, after_id: str, limit: int) -> list[Conversation]:
+        return await self._where("needs_run = 1 AND id > $1 ORDER BY id LIMIT $2", after_id, limit)
+
+    async def idle_roots(self, unchanged_since: datetime, limit: int) -> list[Conversation]:
+        return await self._where(
+            "parent_id IS NULL AND needs_run = 0 AND updated_at < $1 "
+            "AND id NOT IN (SELECT conversation FROM schedules) LIMIT $2",
+            microseconds(unchanged_since),
+            limit,
+        )
+
+    async def _where(self, clause: str, *arguments: object) -> list[Conversation]:
+        sql = f"SELECT body FROM conversations WHERE {clause}"
+        rows = await self.database.fetch(sql, *arguments)
+        return [Conversation.model_validate_json(row[0]) for row in rows]
+
+    async def remove(self, ref: Ref) -> bool:
+        """Delete a conversation's rows. False, and nothing deleted, while it has children."""
+        name = ref.conversation_id
+        async with self.log(ref, durable=True) as log:
+            edit = log.edit
+            if await edit.fetch("SELECT 1 FROM conversations WHERE parent_id = $1 LIMIT 1", name):
+                return False
+            used = "SELECT name FROM blob_uses WHERE conversation = $1"
+            lock = self.database.row_lock
+            await edit.fetch(
+                f"SELECT 1 FROM blobs WHERE name IN ({used}) ORDER BY name{lock}", name
+            )
+            edit.write(
+                f"DELETE FROM blobs WHERE name IN ({used}) AND NOT EXISTS (SELECT 1 FROM blob_uses "
+                "other WHERE other.name = blobs.name AND other.conversation <> $1)",
+                name,
+            )
+            for table in OWNED_BY_A_CONVERSATION:
+                edit.write(f"DELETE FROM {table} WHERE conversation = $1", name)
+            edit.write("DELETE FROM conversations WHERE id = $1", name)
+        self.hints.publish(name, Committed(log.conversation.cursor, halts=True))
+        return True
+
+    async def blob(self, name: str) -> bytes | None:
+        rows = await self.database.fetch("SELECT data FROM blobs WHERE name = $1", name)
+        return bytes(rows[0][0]) if rows else None
+
+    async def put_blob(self, data: bytes, *, name: str) -> None:
+        """Keep it for the project. A conversation's own go through `Log.keep_blob`."""
+        await self.write(PUT_BLOB, name, data, durable=True)
+
+    async def fact(self, name: str) -> str | None:
+        rows = await self.database.fetch("SELECT value FROM facts WHERE name = $1", name)
+        return str(rows[0][0]) if rows else None
+
+    async def set_fact(self, name: str, value: str) -> None:
+        await self.write(SET_FACT, name, value, durable=True)
+
+    async def secret(self, name: str) -> str:
+        """A random key that every process of the project agrees on."""
+        while (value := await self.fact(name)) is None:
+            sql = "INSERT INTO facts (name, value) VALUES ($1, $2) ON CONFLICT (name) DO NOTHING"
+            await self.write(sql, name, secrets.token_hex(32), durable=True)
+        return value

@@ -1,0 +1,115 @@
+"""Reading one conversation's rows, inside a transaction or outside."""
+
+from collections.abc import Collection
+
+from perdure.core.calls import Call
+from perdure.core.conversation import Conversation, Draft, Input
+from perdure.core.errors import ConversationNotFound
+from perdure.core.events import LOGGED_EVENT, LoggedEvent
+from perdure.core.messages import MESSAGE, Message
+from perdure.core.status import AuditRow
+from perdure.core.tasks import Task
+from perdure.store.database import Reader
+
+
+def placeholders(values: Collection[object], first: int = 1) -> str:
+    return ", ".join(f"${number}" for number in range(first, first + len(values)))
+
+
+async def read_conversation(reader: Reader, conversation_id: str, lock: str = "") -> Conversation:
+    rows = await reader.fetch(
+        f"SELECT body FROM conversations WHERE id = $1{lock}", conversation_id
+    )
+    if not rows:
+        raise ConversationNotFound(
+            f'no conversation "{conversation_id}"; `perdure ls` lists those there are'
+        )
+    return Conversation.model_validate_json(rows[0][0])
+
+
+class View:
+    def __init__(self, reader: Reader, conversation: Conversation) -> None:
+        self._reader = reader
+        self.conversation = conversation
+
+    async def _bodies(self, table: str, condition: str, *arguments: object) -> list[str]:
+        sql = f"SELECT body FROM {table} WHERE conversation = $1 AND {condition}"
+        return [row[0] for row in await self._reader.fetch(sql, self.conversation.id, *arguments)]
+
+    async def _range(self, table: str, after: int, limit: int) -> list[str]:
+        return await self._bodies(table, "seq > $2 ORDER BY seq LIMIT $3", after, limit)
+
+    async def messages(self, after: int, limit: int) -> list[Message]:
+        return [MESSAGE.validate_json(b) for b in await self._range("messages", after, limit)]
+
+    async def events(self, after: int, limit: int) -> list[LoggedEvent]:
+        return [LOGGED_EVENT.validate_json(b) for b in await self._range("events", after, limit)]
+
+    async def audit_rows(self, after: int, limit: int) -> list[AuditRow]:
+        return [AuditRow.model_validate_json(b) for b in await self._range("audit", after, limit)]
+
+    async def tasks(self, after: int, limit: int) -> list[Task]:
+        return [Task.model_validate_json(b) for b in await self._range("tasks", after, limit)]
+
+    async def task(self, task_id: str) -> Task | None:
+        bodies = await self._bodies("tasks", "task_id = $2", task_id)
+        return Task.model_validate_json(bodies[0]) if bodies else None
+
+    async def live_tasks(self) -> list[Task]:
+        if not self.conversation.live_tasks:
+            return []
+        bodies = await self._bodies("tasks", "live = 1 ORDER BY seq")
+        return [Task.model_validate_json(body) for body in bodies]
+
+    async def input(self, input_id: str) -> Input | None:
+        bodies = await self._bodies("inputs", "id = $2", input_id)
+        return Input.model_validate_json(bodies[0]) if bodies else None
+
+    async def completion_input(self, task_id: str) -> Input | None:
+        bodies = await self._bodies("inputs", "task_id = $2 ORDER BY seq LIMIT 1", task_id)
+        return Input.model_validate_json(bodies[0]) if bodies else None
+
+    async def pending_inputs(self) -> list[Input]:
+        if not self.conversation.pending_inputs:
+            return []
+        bodies = await self._bodies("inputs", "pending = 1 ORDER BY seq")
+        return [Input.model_validate_json(body) for body in bodies]
+
+    async def latest_pending(self) -> tuple[int, int]:
+        """The last pending input, and the last that may join the active turn; 0 for none."""
+        if not self.conversation.pending_inputs:
+            return 0, 0
+        ((pending, joining),) = await self._reader.fetch(
+            "SELECT MAX(seq), MAX(CASE WHEN joins_turn <= $2 THEN seq END) FROM inputs "
+            "WHERE conversation = $1 AND pending = 1",
+            self.conversation.id,
+            self.conversation.active_turn,
+        )
+        return pending or 0, joining or 0
+
+    async def calls(self, call_ids: Collection[str]) -> dict[str, Call]:
+        """Those that exist. Call ids are unique among a root and all of its subagents."""
+        if not call_ids:
+            return {}
+        rows = await self._reader.fetch(
+            f"SELECT body FROM calls WHERE root = $1 AND call_id IN ({placeholders(call_ids, 2)})",
+            self.conversation.root_id,
+            *call_ids,
+        )
+        calls = [Call.model_validate_json(row[0]) for row in rows]
+        return {call.call_id: call for call in calls}
+
+    async def draft(self) -> Draft | None:
+        """The latest draft of the reply that the open turn waits for."""
+        turn = self.conversation.open_turn
+        if turn is None or not turn.attempt:
+            return None
+        for body in await self._bodies("drafts", "body IS NOT NULL"):
+            draft = Draft.model_validate_json(body)
+            if (draft.turn, draft.iteration) == (self.conversation.turn, turn.iteration):
+                return draft
+        return None
+
+    async def uses_blob(self, name: str) -> bool:
+        sql = "SELECT 1 FROM blob_uses WHERE conversation = $1 AND name = $2"
+        return bool(await self._reader.fetch(sql, self.conversation.id, name))
