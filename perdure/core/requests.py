@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field
 
 from perdure.core import limits
+from perdure.core.access import Actor, Role
 from perdure.core.events import TaggedLoggedEvent
 from perdure.core.messages import TaggedMessage
 from perdure.core.record import Id, Json, Mode, Record, Text
@@ -115,3 +116,42 @@ class TaskPage(Record):
 class AuditPage(Record):
     rows: tuple[AuditRow, ...]
     next: str | None = None
+
+
+class Cancelled(Record):
+    cancelled: int
+    """How many tasks were asked to stop."""
+
+
+class NewToken(_Request):
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._@-]{0,63}$")]
+    role: Role = "member"
+
+
+class Token(Record):
+    name: str
+    role: Role
+    created_at: datetime
+
+
+class IssuedToken(Token):
+    token: str = Field(repr=False)
+    """Shown this once. Only its hash is stored."""
+
+
+class TokenPage(Record):
+    tokens: tuple[Token, ...]
+
+
+class Me(Record):
+    """Who the caller is, and what the project offers."""
+
+    actor: Actor
+    project: str
+    version: str
+    temporal_ui_url: str | None
+    namespace: str
+    agents: tuple[str, ...]
+    model: str | None
+    """The default, or None while no model is configured."""
+    mode: Mode
