@@ -1,1 +1,38 @@
-"""What users and perdure's own suite test with."""
+"""Testing agents: a scripted model, a running project, and replay of recorded conversations."""
+
+from importlib import import_module
+
+# pytest imports the plugin in this package for every project that has perdure installed.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from perdure.testing.model import ScriptedModel as ScriptedModel
+    from perdure.testing.project import Perdure as Perdure
+    from perdure.testing.request import Request as Request
+    from perdure.testing.script import call as call
+    from perdure.testing.script import cut as cut
+    from perdure.testing.script import drop as drop
+    from perdure.testing.script import fail as fail
+    from perdure.testing.script import pause as pause
+    from perdure.testing.script import raw as raw
+    from perdure.testing.script import raw_call as raw_call
+    from perdure.testing.script import reply as reply
+    from perdure.testing.script import think as think
+    from perdure.testing.waiting import Gate as Gate
+    from perdure.testing.waiting import eventually as eventually
+
+_SCRIPT = ("call", "cut", "drop", "fail", "pause", "raw", "raw_call", "reply", "think")
+_HOMES = {
+    "Gate": "waiting",
+    "Perdure": "project",
+    "Request": "request",
+    "ScriptedModel": "model",
+    "eventually": "waiting",
+    **dict.fromkeys(_SCRIPT, "script"),
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'perdure.testing' has no attribute {name!r}")
+    return getattr(import_module(f"perdure.testing.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""The providers' side of each wire format. Nothing here is shared with perdure's adapters."""
