@@ -1,0 +1,290 @@
+"""OpenAI's Chat Completions format, and the dialects of the servers that copy it."""
+
+import json
+from typing import assert_never
+
+from pydantic import JsonValue
+
+from perdure.core.messages import Finish
+from perdure.core.model import (
+    AssistantEntry,
+    Brief,
+    Entry,
+    Media,
+    ModelError,
+    ModelRequest,
+    ResultEntry,
+    UserEntry,
+)
+from perdure.core.usage import Usage
+from perdure.providers import encoding
+from perdure.providers.assembly import Assembly, OpenCall, count
+from perdure.providers.encoding import Wire
+from perdure.providers.failures import classify
+from perdure.providers.presets import Endpoint
+from perdure.providers.protocol import Draft
+
+# Gemini refuses a call without a signature. This is its documented one for another model's call.
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_FINISHES: dict[str, Finish] = {
+    "length": "length",
+    "max_tokens": "length",
+    "model_length": "length",
+    "content_filter": "refusal",
+    "refusal": "refusal",
+    "safety": "refusal",
+    "prohibited_content": "refusal",
+    "recitation": "refusal",
+}
+_FAILED_FINISHES = ("error", "abort", "insufficient_system_resource", "network_error")
+
+
+class ChatFormat:
+    path = "chat/completions"
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._vendor = endpoint.vendor
+        self._is_openai = endpoint.host_vendor in ("openai", "azure")
+        self._entry = encoding.EntryCache(self._encode)
+        self._tools = encoding.BriefCache(_encode_tools)
+        self._system = encoding.BriefCache(_encode_system)
+
+    def body(self, request: ModelRequest) -> bytes:
+        items = [self._system(request.brief)] if request.brief.system else []
+        # A tool message cannot hold a file, and nothing may come between one reply's results.
+        files: list[bytes] = []
+        for entry in request.entries:
+            if files and not isinstance(entry, ResultEntry):
+                items += files
+                files = []
+            message, its_files = self._entry(entry)
+            items.append(message)
+            if its_files:
+                files.append(its_files)
+        tools = self._tools(request.brief)
+        return encoding.request_body(self._options(request), tools, "messages", items + files)
+
+    def assembly(self, draft: Draft) -> Assembly:
+        return _ChatAssembly(draft, reports_cost=self._vendor == "openrouter")
+
+    def _options(self, request: ModelRequest) -> Wire:
+        options: Wire = {
+            "model": request.model,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+        }
+        if request.max_tokens:
+            # OpenAI's reasoning models refuse the old name, and Ollama ignores the new one.
+            is_new = self._is_openai or encoding.is_openai_reasoner(request.model)
+            is_new = is_new and self._vendor != "ollama"
+            options["max_completion_tokens" if is_new else "max_tokens"] = request.max_tokens
+        if request.temperature is not None and encoding.takes_temperature(
+            request.model, request.variant
+        ):
+            options["temperature"] = request.temperature
+        if request.variant and self._vendor == "openrouter":
+            options["reasoning"] = {"effort": request.variant}
+        elif request.variant:
+            options["reasoning_effort"] = request.variant
+        if self._vendor == "openrouter" and "claude" in request.model:
+            options["cache_control"] = {"type": "ephemeral"}
+        return options
+
+    def _encode(self, entry: Entry) -> tuple[bytes, bytes]:
+        match entry:
+            case UserEntry():
+                return _user_message(entry.text, entry.media), b""
+            case AssistantEntry():
+                return encoding.dump(self._assistant_message(entry)), b""
+            case ResultEntry():
+                call_id = encoding.wire_id(entry.call_id)
+                result = {"role": "tool", "tool_call_id": call_id, "content": entry.text}
+                label = f"Files from the result of {entry.name} ({call_id}):"
+                files = _user_message(label, entry.media) if entry.media else b""
+                return encoding.dump(result), files
+            case _:
+                assert_never(entry)
+
+    def _assistant_message(self, entry: AssistantEntry) -> Wire:
+        private = encoding.own_private(entry, "chat")
+        message: Wire = {"role": "assistant", "content": entry.text if entry.text.strip() else None}
+        for key in ("reasoning_content", "reasoning_details", "extra_content"):
+            if key in private:
+                message[key] = private[key]
+        if self._vendor == "deepseek":
+            message.setdefault("reasoning_content", "")
+        extras = private.get("calls")
+        extras = dict(enumerate(extras)) if isinstance(extras, list) else {}
+        if self._vendor == "gemini" and not extras.get(0):
+            extras[0] = _UNSIGNED
+        if entry.calls:
+            message["tool_calls"] = [
+                {
+                    "id": encoding.wire_id(call.call_id),
+                    "type": "function",
+                    "function": {"name": call.name, "arguments": encoding.arguments_text(call)},
+                    **({"extra_content": extras[at]} if extras.get(at) else {}),
+                }
+                for at, call in enumerate(entry.calls)
+            ]
+        return message
+
+
+def _encode_system(brief: Brief) -> bytes:
+    return encoding.dump({"role": "system", "content": brief.system})
+
+
+def _encode_tools(brief: Brief) -> bytes:
+    functions = (
+        {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+        for tool in brief.tools
+    )
+    return encoding.dump_fields({"tools": [{"type": "function", "function": f} for f in functions]})
+
+
+def _user_message(text: str, media: tuple[Media, ...]) -> bytes:
+    content = [{"type": "text", "text": text}, *map(_media_part, media)] if media else text
+    return encoding.dump({"role": "user", "content": content})
+
+
+def _media_part(media: Media) -> Wire:
+    url = encoding.data_url(media)
+    if media.media_type == "application/pdf":
+        return {"type": "file", "file": {"filename": media.name, "file_data": url}}
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+class _ChatAssembly(Assembly):
+    def __init__(self, draft: Draft, *, reports_cost: bool) -> None:
+        super().__init__(draft)
+        self._reports_cost = reports_cost
+        self._refused = False
+        self._echoes_reasoning = False
+        self._details: list[Wire] = []
+        self._extra: JsonValue = None
+        self._call_extras: dict[int, JsonValue] = {}
+        self._by_index: dict[object, OpenCall] = {}
+        self._by_id: dict[tuple[object, object], OpenCall] = {}
+        self._named_again = False
+
+    def feed(self, event: Wire) -> None:
+        if event.get("error") or event.get("object") == "error":
+            raise classify(None, event, {})
+        was_finished = self.finish is not None
+        # Azure's first chunk and the usage chunk have no choices.
+        for choice in (event.get("choices") or ())[:1]:
+            if choice.get("error"):
+                raise classify(None, choice, {})
+            self._take_delta(choice.get("delta") or {})
+            if reason := choice.get("finish_reason"):
+                self._take_finish(reason.lower())
+        if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
+            self._take_usage(usage)
+            self.is_whole = was_finished
+
+    def private(self) -> JsonValue:
+        kept: Wire = {"reasoning_details": self._details, "extra_content": self._extra}
+        if self._echoes_reasoning:
+            kept["reasoning_content"] = str(self.reasoning)
+        if self._call_extras:
+            kept["calls"] = [self._call_extras.get(id(call)) for call in self.calls]
+        kept = {key: value for key, value in kept.items() if value}
+        return {"chat": kept} if kept else None
+
+    def _take_delta(self, delta: Wire) -> None:
+        # Servers that call it `reasoning` only show it, and Groq refuses to be sent it.
+        if delta.get("reasoning_content"):
+            self._echoes_reasoning = True
+        self.add_reasoning(delta.get("reasoning_content") or delta.get("reasoning"))
+        content = delta.get("content")
+        if isinstance(content, list):
+            content = "".join(part.get("text") or "" for part in content)
+        self.add_text(content)
+        if delta.get("refusal"):
+            self._refused = True
+            self.add_text(delta["refusal"])
+        for detail in delta.get("reasoning_details") or ():
+            self._take_detail(detail)
+        self._extra = delta.get("extra_content") or self._extra
+        for fragment in delta.get("tool_calls") or ():
+            self._take_call(fragment)
+
+    def _take_detail(self, detail: Wire) -> None:
+        """OpenRouter streams a block of reasoning in pieces, and wants it back whole."""
+        self.spend(len(str(detail.get("text") or detail.get("summary") or detail)))
+        key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
+        last = self._details[-1] if self._details else {}
+        is_same = all(last.get(name) == detail.get(name) for name in ("type", "index"))
+        if key and is_same and not last.get("signature"):
+            joined = (last.get(key) or "") + (detail.get(key) or "")
+            last.update({name: value for name, value in detail.items() if value}, **{key: joined})
+        else:
+            self._details.append(dict(detail))
+
+    def _take_call(self, fragment: Wire) -> None:
+        function = fragment.get("function") or {}
+        index, call_id = fragment.get("index"), fragment.get("id")
+        name, arguments = function.get("name") or "", function.get("arguments")
+        call = self._call_continued(index, call_id, name)
+        if call and self._begins_another(call, name, arguments):
+            call, name = None, name or call.name
+        if call is None:
+            call = self.open_call(call_id, name)
+            self._named_again = False
+        elif name == call.name:
+            self._named_again = True
+        elif name:
+            self.spend(len(name))
+            call.name += name
+        if call_id:
+            call.id = call.id or str(call_id)
+            self._by_id[index, call_id] = self._by_id[None, call_id] = call
+        self._by_index[index] = self._by_index[None] = call
+        self.add_arguments(call, arguments)
+        if extra := fragment.get("extra_content"):
+            self._call_extras[id(call)] = extra
+
+    def _call_continued(self, index: object, call_id: object, name: str) -> OpenCall | None:
+        """Neither an index nor an id can be trusted alone: servers omit and reuse both."""
+        if known := self._by_id.get((index, call_id)):
+            return known
+        latest = self._by_index.get(index)
+        if latest and call_id and ((name and latest.id) or _is_complete(latest)):
+            return None
+        return latest
+
+    def _begins_another(self, call: OpenCall, name: str, arguments: object) -> bool:
+        if name and call.name and name != call.name:
+            return call.arguments.length > 0 or bool(arguments)
+        opens_object = isinstance(arguments, dict) or str(arguments).lstrip().startswith("{")
+        return bool(name or self._named_again) and opens_object and _is_complete(call)
+
+    def _take_finish(self, reason: str) -> None:
+        if reason in _FAILED_FINISHES or "malformed_function_call" in reason:
+            raise ModelError("transient", f'the reply ended with "{reason}"')
+        self.finish = "refusal" if self._refused else _FINISHES.get(reason, "stop")
+
+    def _take_usage(self, usage: Wire) -> None:
+        sent = count(usage, "prompt_tokens")
+        # Gemini leaves reasoning out of completion_tokens, but not out of the total.
+        written = max(
+            count(usage, "completion_tokens"), sent and count(usage, "total_tokens") - sent
+        )
+        cached = count(usage, "prompt_tokens_details", "cached_tokens")
+        self.usage = Usage(
+            input_tokens=sent,
+            output_tokens=written,
+            cache_read_tokens=cached or count(usage, "prompt_cache_hit_tokens"),
+            cache_write_tokens=count(usage, "prompt_tokens_details", "cache_write_tokens"),
+        )
+        cost = usage.get("cost")
+        if self._reports_cost and isinstance(cost, int | float) and 0 <= cost < 1e6:
+            self.usage = self.usage.priced(cost)
+
+
+def _is_complete(call: OpenCall) -> bool:
+    text = str(call.arguments)
+    try:
+        return text.rstrip().endswith("}") and isinstance(json.loads(text, strict=False), dict)
+    except (ValueError, RecursionError):
+        return False

@@ -1,0 +1,246 @@
+"""Anthropic's Messages format."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import assert_never
+
+from pydantic import JsonValue
+
+from perdure.core.messages import CallRequest, Finish
+from perdure.core.model import (
+    AssistantEntry,
+    Brief,
+    Entry,
+    Media,
+    ModelError,
+    ModelRequest,
+    ResultEntry,
+    UserEntry,
+)
+from perdure.core.usage import Usage
+from perdure.providers import encoding
+from perdure.providers.assembly import Assembly, OpenCall, Pieces, count
+from perdure.providers.encoding import Wire
+from perdure.providers.failures import classify
+from perdure.providers.presets import Endpoint
+from perdure.providers.protocol import Draft
+
+_CACHE = {"type": "ephemeral"}
+# Models up to 4.5 take a thinking budget and refuse adaptive thinking; later ones, the reverse.
+_TAKES_BUDGET = re.compile(r"claude-(3|[a-z]+-4(-[0-5](?!\d)|-\d{8}|$))")
+_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384}
+_LARGEST_BUDGET = 24_576
+_LEAST_BUDGET = 1024
+_FINISHES: dict[str, Finish] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "refusal",
+}
+
+
+class MessagesFormat:
+    def __init__(self, endpoint: Endpoint) -> None:
+        # The SDK's base URL leaves out /v1, and people who know OpenAI's put it in.
+        self.path = "messages" if endpoint.base_url.endswith("/v1") else "v1/messages"
+        self._entry = encoding.EntryCache(_encode)
+        self._brief = encoding.BriefCache(_encode_brief)
+
+    def body(self, request: ModelRequest) -> bytes:
+        items: list[bytes] = []
+        # User entries stay apart, which the API allows, so that no sent message ever changes.
+        for kind, entries in groupby(request.entries, type):
+            if kind is ResultEntry:
+                items.append(
+                    b'{"role":"user","content":[%s]}' % b",".join(map(self._entry, entries))
+                )
+            else:
+                items += map(self._entry, entries)
+        brief = self._brief(request.brief)
+        return encoding.request_body(_options(request), brief, "messages", items)
+
+    def assembly(self, draft: Draft) -> Assembly:
+        return _MessagesAssembly(draft)
+
+
+def _options(request: ModelRequest) -> Wire:
+    """There is no temperature, because the API no longer takes one."""
+    is_current = "claude-" in request.model and "claude-3" not in request.model
+    max_tokens = request.max_tokens or (32_000 if is_current else 4096)
+    # At the top level, the breakpoint follows the newest message without an edit to any message.
+    options: Wire = {
+        "model": request.model,
+        "stream": True,
+        "max_tokens": max_tokens,
+        "cache_control": _CACHE,
+    }
+    if not request.variant:
+        return options
+    if _TAKES_BUDGET.search(request.model):
+        budget = min(_BUDGETS.get(request.variant, _LARGEST_BUDGET), max_tokens * 3 // 4)
+        if request.variant != "none" and budget >= _LEAST_BUDGET:
+            options["thinking"] = {"type": "enabled", "budget_tokens": budget}
+        return options
+    if request.variant != "none":
+        options["thinking"] = {"type": "adaptive", "display": "summarized"}
+    effort = "low" if request.variant in ("none", "minimal") else request.variant
+    return options | {"output_config": {"effort": effort}}
+
+
+def _encode_brief(brief: Brief) -> bytes:
+    tools = [
+        {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+        for tool in brief.tools
+    ]
+    # This breakpoint outlasts a compaction, and is shared by all conversations of one agent.
+    system = [{"type": "text", "text": brief.system, "cache_control": _CACHE}]
+    return encoding.dump_fields({"tools": tools, "system": brief.system.strip() and system})
+
+
+def _encode(entry: Entry) -> bytes:
+    match entry:
+        case UserEntry():
+            return encoding.dump({"role": "user", "content": _blocks(entry.text, entry.media)})
+        case AssistantEntry():
+            return encoding.dump({"role": "assistant", "content": list(_reply_blocks(entry))})
+        case ResultEntry():
+            result: Wire = {
+                "type": "tool_result",
+                "tool_use_id": encoding.wire_id(entry.call_id),
+                "content": _blocks(entry.text, entry.media) if entry.media else entry.text,
+            }
+            return encoding.dump(result | {"is_error": True} if entry.is_error else result)
+        case _:
+            assert_never(entry)
+
+
+def _blocks(text: str, media: tuple[Media, ...]) -> list[Wire]:
+    return [*map(_media_block, media), {"type": "text", "text": text}]
+
+
+def _media_block(media: Media) -> Wire:
+    source = {"type": "base64", "media_type": media.media_type, "data": encoding.base64_text(media)}
+    if media.media_type == "application/pdf":
+        return {"type": "document", "source": source, "title": media.name}
+    return {"type": "image", "source": source}
+
+
+def _reply_blocks(entry: AssistantEntry) -> Iterator[Wire]:
+    # A thinking block is signed together with everything before it.
+    private = {} if entry.prefix_changed else encoding.own_private(entry, "messages")
+    for part in encoding.in_written_order(entry, private.get("layout")):
+        if isinstance(part, CallRequest):
+            call_id = encoding.wire_id(part.call_id)
+            yield {"type": "tool_use", "id": call_id, "name": part.name, "input": part.arguments}
+        elif isinstance(part, tuple):
+            yield {"type": "text", "text": part[0]}
+        else:
+            yield part
+
+
+@dataclass
+class _Block:
+    start: Wire
+    chars: int = 0
+    call: OpenCall | None = None
+    thinking: Pieces = field(default_factory=Pieces)
+    signature: Pieces = field(default_factory=Pieces)
+
+    def slot(self) -> Wire | None:
+        match self.start["type"]:
+            case "text":
+                return {"chars": self.chars}
+            case "tool_use":
+                return {"call": True}
+            case "redacted_thinking":
+                return {"block": self.start}
+            case "thinking" if self.signature.length:
+                signed = {"thinking": str(self.thinking), "signature": str(self.signature)}
+                return {"block": self.start | signed}
+        return None
+
+
+class _MessagesAssembly(Assembly):
+    def __init__(self, draft: Draft) -> None:
+        super().__init__(draft)
+        self._blocks: list[_Block] = []
+        self._by_index: dict[object, _Block] = {}
+        self._counts: Wire = {}
+
+    def feed(self, event: Wire) -> None:
+        match event.get("type"):
+            case "content_block_delta":
+                self._take_delta(event.get("index"), event["delta"])
+            case "content_block_start":
+                self._start_block(event.get("index"), event["content_block"])
+            case "message_start":
+                self._take_usage(event["message"].get("usage"))
+            case "message_delta":
+                self._take_usage(event.get("usage"))
+                self._take_stop(event.get("delta") or {})
+            case "message_stop":
+                self.is_whole = True
+            case _ if event.get("error"):
+                raise classify(None, event, {})
+
+    def private(self) -> JsonValue:
+        layout: list[JsonValue] = [slot for block in self._blocks if (slot := block.slot())]
+        has_thinking = any(isinstance(slot, dict) and "block" in slot for slot in layout)
+        return {"messages": {"layout": layout}} if has_thinking else None
+
+    def _start_block(self, index: object, start: Wire) -> _Block:
+        block = self._by_index[index] = _Block(start)
+        self.spend(len(str(start)))
+        self._blocks.append(block)
+        if start["type"] == "tool_use":
+            block.call = self.open_call(start.get("id"), start.get("name"))
+        elif start["type"] == "thinking" and self.reasoning.length:
+            self.add_reasoning("\n\n")
+        self._take_content(block, start)
+        return block
+
+    def _take_delta(self, index: object, delta: Wire) -> None:
+        block = self._by_index.get(index)
+        if block is None and "partial_json" in delta:
+            raise ValueError("arguments came for a call that never began")
+        if block is None:
+            block = self._start_block(index, {"type": "text" if "text" in delta else "thinking"})
+        self._take_content(block, delta)
+
+    def _take_content(self, block: _Block, content: Wire) -> None:
+        if block.call:
+            self.add_arguments(block.call, content.get("partial_json"))
+        elif "text" in content:
+            before = self.text.length
+            self.add_text(content["text"])
+            block.chars += self.text.length - before
+        else:
+            self.keep(block.thinking, content.get("thinking"))
+            self.keep(block.signature, content.get("signature"))
+            self.add_reasoning(content.get("thinking"))
+
+    def _take_stop(self, delta: Wire) -> None:
+        if not (reason := delta.get("stop_reason")):
+            return
+        if reason == "model_context_window_exceeded" and not self.text.length:
+            raise ModelError("overflow", "the context window filled before the model answered")
+        for block in self._blocks:
+            # Some servers send a call whole, in the event that starts it.
+            if block.call and not block.call.arguments.length and block.start.get("input"):
+                self.add_arguments(block.call, block.start["input"])
+        if reason == "refusal" and not self.text.length:
+            self.add_text((delta.get("stop_details") or {}).get("explanation"))
+        self.finish = _FINISHES.get(reason, "stop")
+
+    def _take_usage(self, usage: Wire | None) -> None:
+        # Counts are running totals, and an event may leave out those that have not changed.
+        self._counts |= {key: value for key, value in (usage or {}).items() if value}
+        read = count(self._counts, "cache_read_input_tokens")
+        written = count(self._counts, "cache_creation_input_tokens")
+        self.usage = Usage(
+            input_tokens=count(self._counts, "input_tokens") + read + written,
+            output_tokens=count(self._counts, "output_tokens"),
+            cache_read_tokens=read,
+            cache_write_tokens=written,
+        )

@@ -1,0 +1,167 @@
+"""One streamed request, in any of the wire formats."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Protocol, cast
+
+import httpx2
+
+from perdure.core import limits
+from perdure.core.model import AssistantEntry, ModelError, ModelReply, ModelRequest
+from perdure.providers.assembly import Assembly
+from perdure.providers.chat import ChatFormat
+from perdure.providers.clients import SdkClient
+from perdure.providers.failures import classify, refuses_private_data
+from perdure.providers.messages import MessagesFormat
+from perdure.providers.presets import Endpoint
+from perdure.providers.protocol import Draft
+from perdure.providers.responses import ResponsesFormat
+
+Events = AsyncGenerator[httpx2.ServerSentEvent, None]
+
+# Keep-alives show that a model is still thinking, but a stuck gateway sends them too.
+KEEP_ALIVE_PATIENCE = 4
+_TRAILER_SECONDS = 1.0
+_DRAIN_SECONDS = 1.0
+_EVENT_BYTES = 32 * limits.MIB
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+
+
+class WireFormat(Protocol):
+    path: str
+
+    def body(self, request: ModelRequest) -> bytes: ...
+
+    def assembly(self, draft: Draft) -> Assembly: ...
+
+
+def format_for(endpoint: Endpoint) -> WireFormat:
+    if endpoint.api == "responses":
+        return ResponsesFormat()
+    return MessagesFormat(endpoint) if endpoint.api == "messages" else ChatFormat(endpoint)
+
+
+class StreamingProvider:
+    def __init__(self, endpoint: Endpoint, environ: Mapping[str, str], silence: float) -> None:
+        self._endpoint = endpoint
+        self._silence = silence
+        self._format = format_for(endpoint)
+        self._client = SdkClient(endpoint, environ, silence)
+        self._draining: set[asyncio.Task[None]] = set()
+
+    async def reply(self, request: ModelRequest, draft: Draft) -> ModelReply:
+        try:
+            return await self._ask(request, draft)
+        except ModelError as error:
+            if not refuses_private_data(error):
+                raise
+            # Signed reasoning is also tied to things that perdure cannot see, such as the
+            # account. Without this, a change of key would end the conversation for good.
+            entries = [
+                replace(e, private=None) if isinstance(e, AssistantEntry) and e.private else e
+                for e in request.entries
+            ]
+            if entries == list(request.entries):
+                raise
+        return await self._ask(replace(request, entries=entries), draft)
+
+    async def aclose(self) -> None:
+        for task in self._draining:
+            task.cancel()
+        await asyncio.gather(*self._draining, return_exceptions=True)
+        await self._client.aclose()
+
+    async def _ask(self, request: ModelRequest, draft: Draft) -> ModelReply:
+        body, assembly = self._format.body(request), self._format.assembly(draft)
+        try:
+            try:
+                await self._stream(body, assembly)
+            except (ModelError, httpx2.HTTPError, OSError, *_MALFORMED):
+                # Whatever goes wrong after the finish marker, the answer is whole.
+                if assembly.finish is None:
+                    raise
+            return assembly.reply()
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+            message = (
+                f"cannot connect to {self._endpoint.address} ({str(error) or 'timed out'}); "
+                "check that the server is up and that its address is right"
+            )
+        except (httpx2.TimeoutException, TimeoutError):
+            message = f"no answer for {self._silence:g} s (model_silence_seconds)"
+        except (httpx2.HTTPError, OSError) as error:
+            message = f"the connection broke ({str(error) or type(error).__name__})"
+        except _MALFORMED as error:
+            message = f"the stream is not in the {self._endpoint.api} format ({error!r})"
+        raise ModelError("transient", message)
+
+    async def _stream(self, body: bytes, assembly: Assembly) -> None:
+        response = await self._client.post(self._format.path, body)
+        events = cast(Events, aiter(httpx2.EventSource(response, _EVENT_BYTES)))
+        try:
+            await self._expect_events(response)
+            await self._read(events, assembly)
+        except BaseException:
+            await _close(response, events)
+            raise
+        # A connection is reused only once its response has been read to the end.
+        task = asyncio.create_task(_drain(response, events))
+        self._draining.add(task)
+        task.add_done_callback(self._draining.discard)
+
+    async def _expect_events(self, response: httpx2.Response) -> None:
+        kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if kind not in ("application/json", "text/html"):
+            # Small servers often mislabel a stream.
+            response.headers["content-type"] = "text/event-stream"
+            return
+        with suppress(ValueError):
+            body = json.loads(await anext(response.aiter_bytes(64 * limits.KIB), b""))
+            if isinstance(body, dict) and body.get("error"):
+                raise classify(None, body, response.headers)
+        raise ModelError(
+            "rejected",
+            f"{self._endpoint.address} answered with {kind}, not a stream; "
+            "check the address (it usually ends in /v1) and that the server can stream",
+        )
+
+    async def _read(self, events: Events, assembly: Assembly) -> None:
+        clock = asyncio.get_running_loop().time
+        patience = self._silence * KEEP_ALIVE_PATIENCE
+        renewed = clock()
+        async with asyncio.timeout(patience) as deadline:
+            async for event in events:
+                if event.event == "ping" or not event.data:
+                    continue
+                if event.data.startswith("[DONE]"):
+                    return
+                was_finished = assembly.finish is not None
+                payload = json.loads(event.data)
+                if event.event == "error" and assembly.finish is None:
+                    raise classify(None, payload, {})
+                assembly.feed(payload)
+                if assembly.is_whole:
+                    return
+                if assembly.finish is not None and not was_finished:
+                    deadline.reschedule(clock() + _TRAILER_SECONDS)
+                elif not was_finished and clock() - renewed > self._silence / 4:
+                    renewed = clock()
+                    deadline.reschedule(renewed + patience)
+
+
+async def _drain(response: httpx2.Response, events: Events) -> None:
+    try:
+        with suppress(httpx2.HTTPError, OSError):
+            async with asyncio.timeout(_DRAIN_SECONDS):
+                async for _ in events:
+                    pass
+    finally:
+        await _close(response, events)
+
+
+async def _close(response: httpx2.Response, events: Events) -> None:
+    with suppress(httpx2.HTTPError, OSError):
+        await events.aclose()
+        await response.aclose()
