@@ -3,9 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from fnmatch import fnmatchcase
 
 from perdure.core.errors import InvalidConfig
-from perdure.settings.schema import Budget
+from perdure.settings.checking import check
+from perdure.settings.documents import DocumentError
+from perdure.settings.schema import AgentSettings, Budget
 from perdure.tools.protocol import Tool
 
 
@@ -32,12 +35,37 @@ class Agent:
     read_only: bool = False
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"[A-Za-z0-9._-]{1,64}", self.name):
+        if not (isinstance(self.name, str) and re.fullmatch(r"[A-Za-z0-9._-]{1,64}", self.name)):
             raise InvalidConfig(
                 f"{self.name!r} cannot name an agent; use 1 to 64 letters, digits, '.', '_' or '-'"
             )
-        for tool in self.tools or ():
+        # The same rules as for an agent in perdure.toml.
+        values = {key: getattr(self, key) for key in AgentSettings.model_fields if key != "tools"}
+        try:
+            checked = check(AgentSettings, values)
+        except DocumentError as error:
+            raise InvalidConfig(f'agent "{self.name}": {error}') from None
+        for key in values:
+            object.__setattr__(self, key, getattr(checked, key))
+        object.__setattr__(self, "tools", self._checked_tools())
+
+    def lists(self, tool_name: str) -> bool:
+        return self.tools is None or any(
+            fnmatchcase(tool_name, tool) if isinstance(tool, str) else tool.spec.name == tool_name
+            for tool in self.tools
+        )
+
+    def _checked_tools(self) -> tuple[Tool | str, ...] | None:
+        given: object = self.tools
+        if self.tools is None:
+            return None
+        alone = isinstance(given, str) or callable(given)
+        tools = []
+        for tool in [given] if alone else self.tools:
             if not isinstance(tool, Tool | str):
                 raise InvalidConfig(
-                    f'agent "{self.name}" lists {tool!r} as a tool; decorate it with @tool'
+                    f'agent "{self.name}" lists {getattr(tool, "__name__", tool)!r} as a tool; '
+                    "decorate it with @tool"
                 )
+            tools.append(tool)
+        return tuple(tools)

@@ -1,0 +1,111 @@
+"""A project's agents, and the tools and system prompt of each."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Self
+from weakref import WeakKeyDictionary
+
+from perdure.agents.agent import Agent
+from perdure.agents.definitions import SKILL_TOOL, Definitions, with_defaults
+from perdure.agents.instructions import SystemPrompt, agents_md, cut, joined
+from perdure.agents.members import agents_of, servers_of
+from perdure.core import limits
+from perdure.core.errors import InvalidConfig, suggest
+from perdure.core.text import one_line
+from perdure.packs.pack import Pack
+from perdure.settings.schema import Settings
+from perdure.tools.mcp import McpServers
+from perdure.tools.protocol import Tool
+from perdure.tools.skills import Skills, find_skills
+
+
+class Catalog:
+    """With a pack, every method speaks of the pack's agents in place of the project's."""
+
+    def __init__(self, settings: Settings, definitions: Definitions) -> None:
+        self._settings = settings
+        self._tools = definitions.tools
+        self._agents = {
+            name: with_defaults(agent, settings) for name, agent in definitions.agents.items()
+        }
+        self._members: WeakKeyDictionary[Pack, dict[str, Agent]] = WeakKeyDictionary()
+        self._servers = McpServers(settings)
+        self._skills: Skills | None = None
+
+    @classmethod
+    def load(
+        cls, settings: Settings, *, agents: Sequence[Agent] = (), tools: Sequence[Tool] = ()
+    ) -> Self:
+        """Imports the settings' `tool_modules`, which runs their code."""
+        return cls(settings, Definitions(settings, [*tools, *agents]))
+
+    def names(self) -> list[str]:
+        return list(self._agents)
+
+    def agent(self, name: str, pack: Pack | None = None) -> Agent:
+        known = self._known(pack)
+        if name not in known:
+            where = f'the pack "{pack.name}"' if pack else "this project"
+            shown = one_line(name, 80)
+            raise InvalidConfig(f'no agent "{shown}" in {where}; {suggest(shown, known)}')
+        return known[name]
+
+    def subagents(self, pack: Pack | None = None) -> dict[str, Agent]:
+        lead = pack.lead if pack else "default"
+        return {name: agent for name, agent in self._known(pack).items() if name != lead}
+
+    def lists(self, agent: Agent, tool_name: str) -> bool:
+        return agent.lists(tool_name)
+
+    async def tools(self, agent: Agent, pack: Pack | None = None) -> dict[str, Tool]:
+        offered = {name: tool for name, tool in self._tools.items() if agent.lists(name)}
+        for name, tool in (await self._from_servers(agent, pack)).items():
+            if name not in self._tools:
+                offered[name] = tool
+        if agent.lists(SKILL_TOOL):
+            skills = self._skills or await self._find_skills()
+            if skills.tool:
+                offered[SKILL_TOOL] = skills.tool
+        if agent.read_only:
+            return {name: tool for name, tool in offered.items() if tool.spec.risk == "read"}
+        return offered
+
+    async def system_prompt(
+        self, agent: Agent, pack: Pack | None, instructions: str
+    ) -> SystemPrompt:
+        """Reads the workspace afresh, so call it before `tools` when a turn starts."""
+        if pack:
+            return cut(pack.prompt(agent.name, instructions), limits.PACK_PROMPT_BYTES)
+        return joined(
+            [
+                agent.instructions,
+                self._settings.instructions,
+                await asyncio.to_thread(agents_md, self._settings.workspace_path),
+                (await self._find_skills()).listing() if agent.lists(SKILL_TOOL) else "",
+                instructions,
+            ]
+        )
+
+    async def aclose(self) -> None:
+        await self._servers.aclose()
+
+    def _known(self, pack: Pack | None) -> dict[str, Agent]:
+        if pack is None:
+            return self._agents
+        if pack not in self._members:
+            self._members[pack] = agents_of(pack, self._settings, self._tools)
+        return self._members[pack]
+
+    async def _from_servers(self, agent: Agent, pack: Pack | None) -> dict[str, Tool]:
+        servers = servers_of(pack, agent.name, self._settings) if pack else self._settings.mcp
+        if not servers:
+            return {}
+        return {
+            name: tool
+            for name, tool in (await self._servers.tools()).items()
+            if (tool.server in servers if pack else agent.lists(name))
+        }
+
+    async def _find_skills(self) -> Skills:
+        self._skills = await asyncio.to_thread(find_skills, self._settings.workspace_path)
+        return self._skills

@@ -1,0 +1,102 @@
+"""Gathering a project's agents and tools from Python and from perdure.toml."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from perdure.agents.agent import Agent
+from perdure.agents.builtin import BUILTIN_AGENTS
+from perdure.agents.modules import import_modules
+from perdure.core.errors import InvalidConfig, suggest
+from perdure.settings.schema import Settings
+from perdure.tools.builtin import builtin_tools
+from perdure.tools.protocol import Tool
+
+WORKFLOW_TOOLS = (
+    "background_task",
+    "background_output",
+    "background_cancel",
+    "ask_user",
+    "wake_me",
+)
+SKILL_TOOL = "skill"
+_INHERITED = ("variant", "max_tokens", "temperature", "max_iterations", "fallback_models")
+
+
+class Definitions:
+    def __init__(self, settings: Settings, given: Sequence[Agent | Tool]) -> None:
+        self._settings = settings
+        self.tools = builtin_tools(settings)
+        self.agents = dict(BUILTIN_AGENTS)
+        self._tool_sources = dict.fromkeys(
+            (*self.tools, *WORKFLOW_TOOLS, SKILL_TOOL), "perdure itself"
+        )
+        self._agent_sources: dict[str, str] = {}
+        for source, definition in self._find(given):
+            if isinstance(definition, Agent):
+                self._add_agent(definition, source)
+            else:
+                self._add_tool(definition, source)
+        for agent in self.agents.values():
+            self._check_tool_names(agent, self._tool_sources)
+
+    def _find(self, given: Sequence[Agent | Tool]) -> Iterator[tuple[str, Agent | Tool]]:
+        modules = import_modules(self._settings.tool_modules, self._settings.folder)
+        for entry, module in modules.items():
+            for value in list(vars(module).values()):
+                # By type, since `isinstance` would wake lazy objects such as a web request.
+                if issubclass(type(value), Agent | Tool):
+                    yield entry, value
+        for definition in given:
+            if not isinstance(definition, Agent | Tool):
+                raise InvalidConfig(f"{definition!r} is no tool or Agent; decorate it with @tool")
+            yield "the embedding program", definition
+        for name, table in self._settings.agents.items():
+            # A table for a built-in agent changes only the keys that it gives.
+            base = BUILTIN_AGENTS.get(name) or Agent(name)
+            changes = {key: getattr(table, key) for key in table.model_fields_set}
+            yield "perdure.toml", replace(base, **changes)
+
+    def _add_tool(self, tool: Tool, source: str) -> None:
+        name = tool.spec.name
+        if self.tools.get(name) is tool:
+            return
+        if first := self._tool_sources.get(name):
+            raise InvalidConfig(
+                f'two tools are named "{name}", one from {first} and one from {source}; rename one'
+            )
+        self.tools[name], self._tool_sources[name] = tool, source
+
+    def _add_agent(self, agent: Agent, source: str) -> None:
+        if self.agents.get(agent.name) is agent:
+            return
+        if first := self._agent_sources.get(agent.name):
+            raise InvalidConfig(
+                f'two agents are named "{agent.name}", one from {first} and one from {source}; '
+                "rename one"
+            )
+        self.agents[agent.name], self._agent_sources[agent.name] = agent, source
+        for tool in agent.tools or ():
+            if isinstance(tool, Tool):
+                self._add_tool(tool, f'the agent "{agent.name}" in {source}')
+
+    def _check_tool_names(self, agent: Agent, known: Collection[str]) -> None:
+        for name in agent.tools or ():
+            if isinstance(name, Tool) or any(fnmatchcase(tool, name) for tool in known):
+                continue
+            if not self._could_come_from_mcp(name):
+                raise InvalidConfig(
+                    f'the agent "{agent.name}" in {self._agent_sources[agent.name]} lists the '
+                    f'unknown tool "{name}"; {suggest(name, known)}'
+                )
+
+    def _could_come_from_mcp(self, pattern: str) -> bool:
+        """A server's tools are known only once it runs, but they all start with its name."""
+        start, star, _ = pattern.partition("*")
+        prefixes = [f"{server}_" for server in self._settings.mcp]
+        return any(start.startswith(p) or (star and p.startswith(start)) for p in prefixes)
+
+
+def with_defaults(agent: Agent, settings: Settings) -> Agent:
+    inherited = {key: getattr(settings, key) for key in _INHERITED if getattr(agent, key) is None}
+    return replace(agent, **inherited)
