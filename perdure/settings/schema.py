@@ -117,6 +117,8 @@ class FileSettings(Table):
     question_seconds: Seconds | None = None
     sandbox: bool = False
     sandbox_network: bool = False
+    sandbox_readable: tuple[Path, ...] = ()
+    pass_env: tuple[str, ...] = ()
     mcp: dict[str, McpSettings] = Field(default_factory=dict)
     trusted_signers: dict[str, PublicKey] = Field(default_factory=dict)
 
