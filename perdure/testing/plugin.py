@@ -1,17 +1,104 @@
-"""The pytest plugin."""
+"""The pytest plugin. pytest loads it for every project, so each fixture imports what it needs."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+import os
+from collections.abc import AsyncIterator, Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
+    from temporalio.client import Client
+
     from perdure.testing.model import ScriptedModel
+    from perdure.testing.project import Perdure
+
+
+def _async_fixture(function: Callable[..., Any]) -> Any:
+    try:
+        import pytest_asyncio
+    except ImportError:
+
+        def missing() -> None:
+            pytest.fail("this fixture needs pytest-asyncio; install perdure[testing]", False)
+
+        return pytest.fixture(missing, name=function.__name__)
+    return pytest_asyncio.fixture(function, loop_scope="function")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "perdure(tools=, agents=, files=, environ=, **settings): configure the perdure fixture",
+    )
 
 
 @pytest.fixture
-def model() -> Iterator["ScriptedModel"]:
+def perdure_model() -> Iterator["ScriptedModel"]:
+    """The same as `model`, for projects that have a fixture of their own by that name."""
     from perdure.testing.model import ScriptedModel
 
     with ScriptedModel() as model:
         yield model
+
+
+@pytest.fixture
+def model(perdure_model: "ScriptedModel") -> "ScriptedModel":
+    """A scripted model. An invalid prompt, or one that it has no answer for, fails the test."""
+    return perdure_model
+
+
+@pytest.fixture(scope="session")
+def temporal_address(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
+    """The address of a Temporal server that lasts for the test session."""
+    from perdure.testing.temporal import session_temporal
+
+    with session_temporal(tmp_path_factory.mktemp("temporal"), os.environ) as address:
+        yield address
+
+
+@_async_fixture
+async def temporal(temporal_address: str) -> "Client":
+    """A client of that server."""
+    from temporalio.client import Client
+
+    return await Client.connect(temporal_address)
+
+
+@pytest.fixture
+def perdure_database_url() -> str | None:
+    """Override this to test on PostgreSQL. None means SQLite."""
+    return None
+
+
+@pytest.fixture
+def perdure_options() -> dict[str, Any]:
+    """Override this to configure every project, as the `perdure` marker does one."""
+    return {}
+
+
+@_async_fixture
+async def perdure_project(
+    request: pytest.FixtureRequest,
+    tmp_path: Path,
+    perdure_model: "ScriptedModel",
+    temporal_address: str,
+    perdure_database_url: str | None,
+    perdure_options: dict[str, Any],
+) -> AsyncIterator["Perdure"]:
+    """A project in a temporary folder that has not been started."""
+    from perdure.testing.project import Perdure
+
+    async with Perdure(tmp_path, perdure_model, temporal_address) as project:
+        project.configure(environ={"PERDURE_DATABASE_URL": perdure_database_url})
+        project.configure(**perdure_options)
+        for marker in reversed(list(request.node.iter_markers("perdure"))):
+            project.configure(**marker.kwargs)
+        yield project
+
+
+@_async_fixture
+async def perdure(perdure_project: "Perdure") -> "Perdure":
+    """A running project whose model is the `model` fixture."""
+    await perdure_project.start()
+    return perdure_project
