@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import PurePosixPath
 
 from perdure.core import limits
@@ -62,7 +64,7 @@ class Contents:
         raise refusal(
             source.path,
             f"is missing, and definition.json needs it for {label}; "
-            + one_line(suggest(source.path, self._files), 300),
+            + nearest(source.path, self._files),
         )
 
     def _skill_at(self, path: str) -> Skill:
@@ -73,6 +75,11 @@ class Contents:
             self._skills[path] = Skill(PurePosixPath(path).stem, decode(data))
             self._read.add(path)
         return self._skills[path]
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A suggestion whose cost and length stay small, however many names the pack has."""
+    return one_line(suggest(name[:80], islice(known, 100)), 300)
 
 
 def _folded(path: str) -> str:

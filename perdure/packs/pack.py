@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from perdure.core.errors import InvalidConfig, InvalidMobpack, suggest
+from perdure.core.errors import InvalidConfig, InvalidMobpack
 from perdure.core.text import one_line
-from perdure.packs.contents import Contents, Skill
+from perdure.packs.contents import Contents, Skill, nearest
 from perdure.packs.files import MANIFEST, SIGNATURE, Files, digest_of, read_archive
 from perdure.packs.schema import Defaults, Definition, Manifest, Profile, ToolGroups, unapplied
 from perdure.packs.tar import refusal
@@ -161,8 +161,7 @@ def _lead(definition: Definition, members: Mapping[str, Member]) -> str:
 
 
 def _unknown(kind: str, name: str, known: Iterable[str]) -> str:
-    shown = one_line(name, 80)
-    return f'unknown {kind} "{shown}"; {one_line(suggest(shown, known), 300)}'
+    return f'unknown {kind} "{one_line(name, 80)}"; {nearest(name, known)}'
 
 
 def _agent_name(written: str) -> str:

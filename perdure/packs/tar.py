@@ -43,7 +43,7 @@ def entries(data: bytes) -> Iterator[tuple[str, bytes | None]]:
         if size < 0 or start + size > len(tar):
             raise refusal(name, "is cut short, so the archive is damaged; fetch it again")
         if header.type in _EXTENSIONS:
-            spent += max(size, 64)
+            spent += max(size, 256)
             if spent > _EXTENSION_BYTES:
                 raise refusal(name, "takes the extended headers past the limit of 1 MiB")
             extended |= _extension(header, tar[start : start + size])

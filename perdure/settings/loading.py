@@ -1,5 +1,6 @@
 """Flags over the environment over perdure.toml."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from typing import Any, get_origin
 from pydantic import BaseModel
 
 from perdure.core import limits
+from perdure.core.commands import words_of
 from perdure.core.errors import InvalidConfig
 from perdure.settings.checking import bare, check
 from perdure.settings.documents import DocumentError, parse_json, parse_toml, read_head
@@ -28,11 +30,7 @@ def load_settings(
         flags = check(FileSettings, overrides)
     values = _given(file) | _from_environment(environ) | _given(flags)
     settings = Settings(**values, folder=folder, environ=environ, file=file)
-    if not settings.workspace_path.is_dir():
-        raise InvalidConfig(
-            f"the workspace {settings.workspace_path} is not a folder; create it, or change "
-            f"workspace in {FILE_NAME}"
-        )
+    _require_usable(settings)
     return settings
 
 
@@ -40,6 +38,24 @@ def variables() -> dict[str, str]:
     """The environment variable for each setting that is not a table."""
     kinds = {key: bare(field.annotation) for key, field in FileSettings.model_fields.items()}
     return {f"PERDURE_{key.upper()}": key for key, kind in kinds.items() if not _is_table(kind)}
+
+
+def _require_usable(settings: Settings) -> None:
+    try:
+        problem = "" if settings.workspace_path.is_dir() else "is not a folder"
+    except (OSError, RuntimeError) as error:
+        problem = f"cannot be opened ({error})"
+    if problem:
+        raise InvalidConfig(
+            f"the workspace {json.dumps(str(settings.workspace))} in {settings.folder} {problem}; "
+            f"create it, or change workspace in {FILE_NAME}"
+        )
+    for entry in settings.allow_commands:
+        if not words_of(entry):
+            raise InvalidConfig(
+                f"allow_commands has {json.dumps(entry)}, which would match nothing; an entry is "
+                'the first words of one plain command, such as "git status"'
+            )
 
 
 def _is_table(kind: Any) -> bool:
