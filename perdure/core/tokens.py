@@ -1,23 +1,11 @@
-"""Guessing at token counts, for text that no provider has counted yet."""
+"""What a named token looks like."""
 
-from perdure.core.model import Brief
-from perdure.core.text import head_and_tail
+import hashlib
 
-BYTES_PER_TOKEN = 4
-
-
-def estimate(text: str) -> int:
-    # Bytes rather than characters, since other scripts take more of both.
-    size = len(text) if text.isascii() else len(text.encode(errors="replace"))
-    return -(-size // BYTES_PER_TOKEN)
+NAMED_TOKEN_PREFIX = "pdt_"
+"""Lets logs and secret scanners recognise one."""
 
 
-def estimate_brief(brief: Brief) -> int:
-    tools = (f"{tool.name}{tool.description}{tool.parameters}" for tool in brief.tools)
-    return estimate(brief.system) + sum(map(estimate, tools))
-
-
-def clip(text: str, tokens: int, hint: str = "") -> str:
-    """The head and tail of the text, in about that many tokens."""
-    whole = estimate(text)
-    return text if whole <= tokens else head_and_tail(text, len(text) * tokens // whole, hint)
+def hash_of(token: str) -> str:
+    # A token is 256 random bits, so a slow or salted hash would add nothing.
+    return hashlib.sha256(token.encode()).hexdigest()

@@ -1,0 +1,55 @@
+"""Issuing, checking and revoking named tokens."""
+
+import secrets
+
+from perdure.activities.runtime import Runtime
+from perdure.core.access import ADMIN, Actor
+from perdure.core.errors import Conflict, InvalidRequest, NotFound, Unauthorized, suggest
+from perdure.core.record import now
+from perdure.core.requests import IssuedToken, NewToken, TokenPage
+from perdure.core.text import one_line
+from perdure.core.tokens import NAMED_TOKEN_PREFIX, hash_of
+from perdure.store.tokens import add_token, all_tokens, holder_of, remove_token
+
+# The audit trail gives these names to actors that hold no named token.
+_RESERVED_NAMES = (ADMIN.name, "perdure", "policy", "operator", "schedule")
+
+
+class Tokens:
+    def __init__(self, runtime: Runtime) -> None:
+        self._database = runtime.store.database
+
+    async def add(self, request: NewToken, actor: Actor) -> IssuedToken:
+        actor.require("admin", "add a token")
+        if request.name.lower() in _RESERVED_NAMES:
+            raise InvalidRequest(f'"{request.name}" is a name that perdure uses; choose another')
+        secret = NAMED_TOKEN_PREFIX + secrets.token_urlsafe(32)
+        issued = IssuedToken(name=request.name, role=request.role, created_at=now(), token=secret)
+        if not await add_token(self._database, issued, hash_of(secret)):
+            raise Conflict(
+                f'there is a token named "{request.name}"; remove it first, or choose another name'
+            )
+        return issued
+
+    async def all(self, actor: Actor) -> TokenPage:
+        actor.require("admin", "list tokens")
+        return TokenPage(tokens=tuple(await all_tokens(self._database)))
+
+    async def remove(self, name: str, actor: Actor) -> None:
+        actor.require("admin", "remove a token")
+        if await remove_token(self._database, name):
+            return
+        if name.startswith(NAMED_TOKEN_PREFIX):
+            raise NotFound("that is a token itself; give its name, which `perdure token ls` shows")
+        known = (token.name for token in await all_tokens(self._database))
+        raise NotFound(f'no token named "{one_line(name, 64)}"; {suggest(name, known)}')
+
+    async def actor_for(self, token: str) -> Actor:
+        """Read afresh each time, so that a revocation holds on every server at once."""
+        named = token.startswith(NAMED_TOKEN_PREFIX)
+        if named and (actor := await holder_of(self._database, hash_of(token))):
+            return actor
+        raise Unauthorized(
+            "this server does not know the token, or it was revoked; "
+            "check PERDURE_TOKEN, or ask an admin for a new one"
+        )

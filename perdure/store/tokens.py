@@ -1,0 +1,36 @@
+"""Named tokens, of which only hashes are kept."""
+
+from perdure.core.access import Actor
+from perdure.core.requests import Token
+from perdure.store.database import Database
+
+
+async def add_token(database: Database, token: Token, hash: str) -> bool:
+    """False if the name is taken."""
+    async with database.transaction(durable=True) as transaction:
+        insert = (
+            "INSERT INTO tokens (name, role, hash, created_at) VALUES ($1, $2, $3, $4) "
+            "ON CONFLICT (name) DO NOTHING"
+        )
+        row = (token.name, token.role, hash, token.created_at.isoformat())
+        await transaction.write([(insert, row)])
+        return bool(await transaction.fetch("SELECT 1 FROM tokens WHERE hash = $1", hash))
+
+
+async def remove_token(database: Database, name: str) -> bool:
+    """False if there is none of that name."""
+    async with database.transaction(durable=True) as transaction:
+        found = await transaction.fetch("SELECT 1 FROM tokens WHERE name = $1", name)
+        await transaction.write([("DELETE FROM tokens WHERE name = $1", (name,))])
+        return bool(found)
+
+
+async def all_tokens(database: Database) -> list[Token]:
+    rows = await database.fetch("SELECT name, role, created_at FROM tokens")
+    tokens = (Token(name=row[0], role=row[1], created_at=row[2]) for row in rows)
+    return sorted(tokens, key=lambda token: token.name)
+
+
+async def holder_of(database: Database, hash: str) -> Actor | None:
+    rows = await database.fetch("SELECT name, role FROM tokens WHERE hash = $1", hash)
+    return Actor(name=rows[0][0], role=rows[0][1]) if rows else None

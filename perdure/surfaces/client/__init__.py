@@ -1,0 +1,16 @@
+"""The Python client. It imports neither the Temporal SDK nor a model's SDK."""
+
+from perdure.surfaces.client.client import Client, connect
+from perdure.surfaces.client.conversation import Conversation
+from perdure.surfaces.client.feed import UnknownEvent
+from perdure.surfaces.client.reply import Reply, TurnFailed, TurnInterrupted
+
+__all__ = [
+    "Client",
+    "Conversation",
+    "Reply",
+    "TurnFailed",
+    "TurnInterrupted",
+    "UnknownEvent",
+    "connect",
+]

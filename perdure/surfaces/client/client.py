@@ -1,0 +1,203 @@
+"""A connection to a server, and the operations that belong to no one conversation."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import httpx2
+
+from perdure.core.access import Role
+from perdure.core.record import Json, Mode
+from perdure.core.requests import (
+    ConversationPage,
+    IssuedToken,
+    Me,
+    Schedule,
+    SchedulePage,
+    Token,
+    TokenPage,
+)
+from perdure.core.status import State, Status
+from perdure.surfaces.client.conversation import Conversation
+from perdure.surfaces.client.transport import Params, Transport, segment
+from perdure.surfaces.server.launch import ensure_server, refind_server
+from perdure.surfaces.server.registry import Address
+
+
+@asynccontextmanager
+async def connect(
+    url: str | None = None,
+    *,
+    token: str | None = None,
+    patience: float | None = None,
+    folder: str | os.PathLike[str] | None = None,
+    environ: Mapping[str, str] | None = None,
+    trust: bool = False,
+) -> AsyncIterator["Client"]:
+    """Connect to `url`, else `PERDURE_URL`, else the project's server, started if need be.
+
+    `patience` is how many seconds of an outage to wait through. `trust` accepts the risky
+    settings in the folder's perdure.toml, as `--trust` does.
+    """
+    environ = dict(os.environ if environ is None else environ)
+    if url := url or environ.get("PERDURE_URL"):
+        client = Client(url, token or environ.get("PERDURE_TOKEN", ""), patience=patience)
+    else:
+        project = Path(folder or ".").resolve()
+
+        def locate(find: Callable[..., Address]) -> Address:
+            found = find(project, environ, confirm_trust=lambda _: trust)
+            return Address(found.url, token or found.token)
+
+        address = await asyncio.to_thread(locate, ensure_server)
+        client = Client(*address, patience=patience, locate=partial(locate, refind_server))
+    async with client:
+        yield client
+
+
+class Client:
+    def __init__(
+        self,
+        url: str,
+        token: str,
+        *,
+        patience: float | None = None,
+        locate: Callable[[], Address] | None = None,
+    ) -> None:
+        """`locate` is called in a thread when the server stops answering, to find it again."""
+        self._transport = Transport(Address(url, token), patience, locate)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+    @property
+    def url(self) -> str:
+        return self._transport.address.url
+
+    @property
+    def token(self) -> str:
+        return self._transport.address.token
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        json: Any = None,
+        content: bytes | None = None,
+        params: Params | None = None,
+    ) -> httpx2.Response:
+        """Call any route. An error in the reply is raised."""
+        return await self._transport.request(
+            method, path, json=json, content=content, params=params
+        )
+
+    async def ready(self) -> None:
+        """Returns once a message could be accepted."""
+        await self.request("GET", "/readyz")
+
+    async def me(self) -> Me:
+        return Me.model_validate_json((await self.request("GET", "/v1/me")).content)
+
+    # Conversations
+
+    def conversation(
+        self,
+        id: str | None = None,
+        *,
+        agent: str | None = None,
+        model: str | None = None,
+        mode: Mode | None = None,
+        title: str | None = None,
+        instructions: str | None = None,
+        pack: str | None = None,
+    ) -> Conversation:
+        definition = {
+            "agent": agent,
+            "model": model,
+            "mode": mode,
+            "title": title,
+            "instructions": instructions,
+            "pack": pack,
+        }
+        return Conversation(self._transport, id, definition)
+
+    async def conversations(
+        self,
+        *,
+        state: State | None = None,
+        parent_id: str | None = None,
+        search: str | None = None,
+        limit: int = 50,
+        after: str | None = None,
+    ) -> ConversationPage:
+        params: Params = {
+            "state": state,
+            "parent_id": parent_id,
+            "search": search,
+            "limit": limit,
+            "after": after,
+        }
+        response = await self.request("GET", "/v1/conversations", params=params)
+        return ConversationPage.model_validate_json(response.content)
+
+    async def import_snapshot(self, data: bytes, id: str | None = None) -> Status:
+        response = await self.request("POST", "/v1/snapshots", content=data, params={"id": id})
+        return Status.model_validate_json(response.content)
+
+    async def upload_pack(self, data: bytes) -> Json:
+        response = await self._transport.request("POST", "/v1/packs", content=data, repeatable=True)
+        return dict(response.json())
+
+    # Schedules
+
+    async def add_schedule(
+        self,
+        conversation_id: str,
+        text: str,
+        *,
+        cron: str | None = None,
+        every_seconds: float | None = None,
+        time_zone: str = "UTC",
+        id: str | None = None,
+    ) -> Schedule:
+        schedule = {
+            "id": id,
+            "conversation_id": conversation_id,
+            "text": text,
+            "cron": cron,
+            "every_seconds": every_seconds,
+            "time_zone": time_zone,
+        }
+        response = await self.request("POST", "/v1/schedules", json=schedule)
+        return Schedule.model_validate_json(response.content)
+
+    async def schedules(self) -> tuple[Schedule, ...]:
+        response = await self.request("GET", "/v1/schedules")
+        return SchedulePage.model_validate_json(response.content).schedules
+
+    async def remove_schedule(self, id: str) -> None:
+        await self.request("DELETE", f"/v1/schedules/{segment(id)}")
+
+    # Tokens
+
+    async def add_token(self, name: str, role: Role = "member") -> IssuedToken:
+        response = await self.request("POST", "/v1/tokens", json={"name": name, "role": role})
+        return IssuedToken.model_validate_json(response.content)
+
+    async def tokens(self) -> tuple[Token, ...]:
+        response = await self.request("GET", "/v1/tokens")
+        return TokenPage.model_validate_json(response.content).tokens
+
+    async def remove_token(self, name: str) -> None:
+        await self.request("DELETE", f"/v1/tokens/{segment(name)}")

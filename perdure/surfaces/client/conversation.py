@@ -1,0 +1,274 @@
+"""One conversation, as its client sees it."""
+
+import asyncio
+import os
+import re
+import secrets
+from collections.abc import AsyncGenerator, Iterable, Mapping
+from contextlib import aclosing
+from typing import Any, Literal, TypeVar, overload
+
+import httpx2
+from pydantic import TypeAdapter
+
+from perdure.core import limits
+from perdure.core.errors import InvalidRequest
+from perdure.core.events import Event, LoggedEvent
+from perdure.core.messages import Message
+from perdure.core.record import Json, Mode
+from perdure.core.requests import AuditPage, MessagePage, TaskPage, Upload
+from perdure.core.status import AuditRow, Decision, Status
+from perdure.core.tasks import Task, TaskEnding, TaskKind
+from perdure.core.text import one_line
+from perdure.surfaces.client.feed import UnknownEvent
+from perdure.surfaces.client.following import Follower, Update, stored_events
+from perdure.surfaces.client.reply import Output, Reply, ending_of, output_of
+from perdure.surfaces.client.transport import Transport, segment
+from perdure.surfaces.client.uploads import Attachable, upload_of
+
+IfBusy = Literal["join", "queue", "reject"]
+Files = Attachable | Iterable[Attachable]
+_Page = TypeVar("_Page", MessagePage, TaskPage, AuditPage)
+
+
+class Conversation:
+    """A handle. Making one sends nothing; the first message creates the conversation."""
+
+    def __init__(
+        self, transport: Transport, id: str | None, definition: Mapping[str, str | None]
+    ) -> None:
+        if id is not None and not re.fullmatch(limits.ID_PATTERN, id):
+            raise InvalidRequest(
+                f'"{one_line(id, 60)}" cannot be the id of a conversation; '
+                "use 1 to 128 letters, digits, '.', '_', ':' or '-'"
+            )
+        self.id = id or f"c-{secrets.token_hex(6)}"
+        self._transport = transport
+        self._path = f"/v1/conversations/{segment(self.id)}"
+        self._definition = {key: value for key, value in definition.items() if value is not None}
+        self._created = False
+        self._writes = 0
+
+    def __repr__(self) -> str:
+        return f"<Conversation {self.id}>"
+
+    # Its life
+
+    async def create(self) -> Status:
+        """Create it now. If it exists with the same definition, nothing changes."""
+        response = await self._transport.request(
+            "POST", "/v1/conversations", json={"id": self.id, **self._definition}, repeatable=True
+        )
+        self._created = True
+        return Status.model_validate_json(response.content)
+
+    async def status(self) -> Status:
+        return Status.model_validate_json((await self._get("")).content)
+
+    async def change(
+        self, *, model: str | None = None, mode: Mode | None = None, title: str | None = None
+    ) -> Status:
+        changes = {"model": model, "mode": mode, "title": title}
+        response = await self._write("", changes, method="PATCH", repeatable=True)
+        return Status.model_validate_json(response.content)
+
+    async def destroy(self) -> None:
+        await self._write("", method="DELETE")
+        self._created = False
+
+    async def fork(self, id: str | None = None, *, at_message: str | None = None) -> "Conversation":
+        response = await self._write("/fork", {"id": id, "at_message": at_message})
+        return Conversation(self._transport, response.json()["id"], {})
+
+    async def snapshot(self) -> bytes:
+        return (await self._get("/snapshot")).content
+
+    # Talking
+
+    async def send(
+        self,
+        text: str,
+        *,
+        id: str | None = None,
+        attachments: Files = (),
+        if_busy: IfBusy = "join",
+        output_schema: Json | None = None,
+    ) -> str:
+        """Returns the message's id once it is stored. The id is what makes retries harmless."""
+        uploads = await _read_files(attachments)
+        if self._definition and not self._created:
+            await self.create()
+        message = {
+            "text": text,
+            "id": id or f"m-{secrets.token_hex(12)}",
+            "attachments": [upload.model_dump() for upload in uploads],
+            "if_busy": if_busy,
+            "output_schema": output_schema,
+        }
+        return str((await self._write("/messages", message, repeatable=True)).json()["id"])
+
+    @overload
+    async def ask(
+        self, text: str, *, id: str | None = ..., attachments: Files = ..., if_busy: IfBusy = ...
+    ) -> Reply[None]: ...
+
+    @overload
+    async def ask(
+        self,
+        text: str,
+        *,
+        output: type[Output],
+        id: str | None = ...,
+        attachments: Files = ...,
+        if_busy: IfBusy = ...,
+    ) -> Reply[Output]: ...
+
+    async def ask(
+        self,
+        text: str,
+        *,
+        output: type[Any] | None = None,
+        id: str | None = None,
+        attachments: Files = (),
+        if_busy: IfBusy = "join",
+    ) -> Reply[Any]:
+        """Send a message and wait for the turn that answers it, however long that takes.
+
+        Asking again with the same `id` sends nothing new and returns the same reply.
+        """
+        shape = None if output is None else TypeAdapter(output)
+        uploads = await _read_files(attachments)
+        before = await (self.status() if self._created else self.create())
+        schema = shape.json_schema() if shape else None
+        sent = await self.send(
+            text, id=id, attachments=uploads, if_busy=if_busy, output_schema=schema
+        )
+        # The caller's own id may have been sent, and answered, long ago.
+        async with aclosing(self.events(after=0 if id else before.cursor)) as events:
+            end = await ending_of(sent, events)
+        parsed = output_of(end, shape) if shape else None
+        return Reply(end.text, end.status, end.usage, end.turn, parsed)
+
+    async def interrupt(self) -> None:
+        await self._write("/interrupt")
+
+    async def retry(self) -> None:
+        await self._write("/retry")
+
+    async def compact(self) -> None:
+        await self._write("/compact")
+
+    # Calls that wait for a person
+
+    async def approve(
+        self, call_id: str, decision: Decision = "once", reason: str | None = None
+    ) -> None:
+        approval = {"decision": decision, "reason": reason}
+        await self._write(f"/approvals/{segment(call_id)}", approval, repeatable=True)
+
+    async def deny(self, call_id: str, reason: str | None = None) -> None:
+        await self.approve(call_id, "deny", reason)
+
+    async def answer(self, call_id: str, text: str) -> None:
+        await self._write(f"/answers/{segment(call_id)}", {"text": text}, repeatable=True)
+
+    # Tasks
+
+    async def tasks(self) -> list[Task]:
+        return [task for page in await self._pages("/tasks", TaskPage) for task in page.tasks]
+
+    async def cancel(self, task_id: str | None = None) -> int:
+        """Stop one task, or all of them. Returns how many were asked to stop."""
+        which = "" if task_id is None else f"/{segment(task_id)}"
+        return int((await self._write(f"/tasks{which}/cancel")).json()["cancelled"])
+
+    async def complete(
+        self,
+        task_id: str,
+        *,
+        kind: TaskKind = "external",
+        status: TaskEnding = "success",
+        title: str | None = None,
+        detail: str | None = None,
+        output_path: str | None = None,
+        reason: str | None = None,
+        subagent_id: str | None = None,
+        tool_call_id: str | None = None,
+    ) -> str:
+        completion = {
+            "task_id": task_id,
+            "kind": kind,
+            "status": status,
+            "title": title,
+            "detail": detail,
+            "output_path": output_path,
+            "reason": reason,
+            "subagent_id": subagent_id,
+            "tool_call_id": tool_call_id,
+        }
+        return str((await self._write("/completions", completion, repeatable=True)).json()["id"])
+
+    # Reading
+
+    async def messages(self) -> list[Message]:
+        return [m for page in await self._pages("/messages", MessagePage) for m in page.messages]
+
+    async def message_page(
+        self, *, after: str | None = None, before: str | None = None, limit: int | None = None
+    ) -> MessagePage:
+        """`before="end"` gives the newest page, whose `next` then pages backwards."""
+        response = await self._get("/messages", after=after, before=before, limit=limit)
+        return MessagePage.model_validate_json(response.content)
+
+    async def audit(self) -> list[AuditRow]:
+        return [row for page in await self._pages("/audit", AuditPage) for row in page.rows]
+
+    async def attachment(self, digest: str) -> bytes:
+        return (await self._get(f"/attachments/{segment(digest)}")).content
+
+    async def log(self, after: int = 0) -> list[LoggedEvent | UnknownEvent]:
+        """The events that are stored now."""
+        return [event async for event in stored_events(self._transport, self._path, after)]
+
+    async def events(self, after: int = 0) -> AsyncGenerator[Event | UnknownEvent]:
+        """Every event after a cursor, once each and for ever, across reconnections."""
+        async with aclosing(self._follow(after, statuses=False)) as updates:
+            async for update in updates:
+                if not isinstance(update, Status):
+                    yield update
+
+    def follow(self, after: int = 0) -> AsyncGenerator[Update]:
+        """The events, and each new status once the events that led to it have been yielded."""
+        return self._follow(after, statuses=True)
+
+    def _follow(self, after: int, *, statuses: bool) -> AsyncGenerator[Update]:
+        return Follower(
+            self._transport, self._path, after, statuses=statuses, writes=lambda: self._writes
+        ).updates()
+
+    async def _get(self, route: str, **params: str | int | None) -> httpx2.Response:
+        return await self._transport.request("GET", self._path + route, params=params)
+
+    async def _pages(self, route: str, shape: type[_Page]) -> list[_Page]:
+        pages: list[_Page] = []
+        while not pages or pages[-1].next is not None:
+            after = pages[-1].next if pages else None
+            response = await self._get(route, after=after, limit=limits.PAGE_ENTRIES)
+            pages.append(shape.model_validate_json(response.content))
+        return pages
+
+    async def _write(
+        self, route: str, body: Any = None, *, method: str = "POST", repeatable: bool = False
+    ) -> httpx2.Response:
+        try:
+            return await self._transport.request(
+                method, self._path + route, json=body, repeatable=repeatable
+            )
+        finally:
+            # A status that was read before this moment no longer tells the truth.
+            self._writes += 1
+
+
+async def _read_files(files: Files) -> list[Upload]:
+    listed = [files] if isinstance(files, str | os.PathLike | Upload) else files
+    return [await asyncio.to_thread(upload_of, file) for file in listed]

@@ -1,0 +1,66 @@
+"""The routes, assembled."""
+
+from functools import cache
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from perdure.surfaces.http.dependencies import Api
+from perdure.surfaces.http.errors import handle_errors
+from perdure.surfaces.http.origins import OriginGuard
+from perdure.surfaces.http.routes import (
+    callbacks,
+    conversations,
+    inputs,
+    probes,
+    project,
+    reading,
+    schedules,
+    tasks,
+    tokens,
+)
+
+ROUTERS = [
+    conversations.router,
+    inputs.router,
+    reading.router,
+    tasks.router,
+    callbacks.router,
+    schedules.router,
+    tokens.router,
+    project.router,
+    probes.router,
+]
+
+
+def create_app(api: Api, bound_host: str) -> ASGIApp:
+    routes = _routes()
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        scope["perdure.api"] = api
+        await routes(scope, receive, send)
+
+    return OriginGuard(app, api.service.runtime.settings, bound_host)
+
+
+@cache
+def _routes() -> FastAPI:
+    """Built once in a process, because building costs far more than starting a server."""
+    app = FastAPI(
+        title="perdure",
+        summary="A durable runtime for AI agents on Temporal",
+        version=version("perdure"),
+        generate_unique_id_function=lambda route: route.name,
+        redirect_slashes=False,
+        # These pages would run scripts from a CDN on the origin that holds the console's token.
+        docs_url=None,
+        redoc_url=None,
+        # Its spans hold the URL, and a callback's URL is a secret. Status polls would drown
+        # the traces of turns, too.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    handle_errors(app)
+    for router in ROUTERS:
+        app.include_router(router)
+    return app

@@ -1,0 +1,61 @@
+"""Creating, listing, changing and destroying conversations."""
+
+from typing import Annotated
+
+from fastapi import Query
+
+from perdure.core import limits
+from perdure.core.requests import Changes, ConversationPage, NewConversation
+from perdure.core.status import State, Status
+from perdure.core.text import clean
+from perdure.surfaces.http.dependencies import ActorDep, ConversationId, ServiceDep, v1_router
+from perdure.surfaces.http.parameters import Limit, PageMark
+
+router = v1_router("conversations", "/conversations")
+
+
+@router.post("")
+async def create_conversation(
+    body: NewConversation, service: ServiceDep, actor: ActorDep
+) -> Status:
+    """An id that exists with the same definition is returned; with another, it is `conflict`."""
+    return await service.conversations.create(body, actor)
+
+
+@router.get("")
+async def list_conversations(
+    service: ServiceDep,
+    state: State | None = None,
+    parent_id: Annotated[str | None, Query(pattern=limits.ID_PATTERN)] = None,
+    search: Annotated[
+        str | None, Query(max_length=limits.TITLE_CHARS, description="Part of a title or an id.")
+    ] = None,
+    limit: Limit = 50,
+    after: PageMark = None,
+) -> ConversationPage:
+    return await service.conversations.page(
+        state=state,
+        parent_id=parent_id,
+        search=clean(search) if search else None,
+        limit=limit,
+        after=after,
+    )
+
+
+@router.get("/{id}")
+async def get_status(id: ConversationId, service: ServiceDep) -> Status:
+    """Read from the store, so it needs no worker."""
+    return await service.conversations.status(id)
+
+
+@router.patch("/{id}")
+async def change_conversation(
+    id: ConversationId, body: Changes, service: ServiceDep, actor: ActorDep
+) -> Status:
+    return await service.conversations.change(id, body, actor)
+
+
+@router.delete("/{id}", status_code=204)
+async def destroy_conversation(id: ConversationId, service: ServiceDep, actor: ActorDep) -> None:
+    """Stops its turn and its tasks, and removes its data."""
+    await service.conversations.destroy(id, actor)

@@ -1,0 +1,29 @@
+"""Who is calling, and what they have reached."""
+
+from fastapi import Request
+
+from perdure.core.errors import InvalidConfig
+from perdure.core.requests import Me
+from perdure.surfaces.http.dependencies import ActorDep, ServiceDep, v1_router
+from perdure.workers.connection import temporal_ui_url
+
+router = v1_router("project")
+
+
+@router.get("/me")
+async def get_me(request: Request, service: ServiceDep, actor: ActorDep) -> Me:
+    runtime = service.runtime
+    try:
+        model = runtime.models.resolve(None)
+    except InvalidConfig:
+        model = None
+    return Me(
+        actor=actor,
+        project=runtime.settings.name,
+        version=request.app.version,
+        temporal_ui_url=temporal_ui_url(runtime.settings),
+        namespace=runtime.temporal.namespace,
+        agents=tuple(runtime.catalog.names()),
+        model=model,
+        mode=runtime.settings.mode,
+    )

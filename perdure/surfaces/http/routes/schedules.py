@@ -1,0 +1,29 @@
+"""Messages that are sent on a timetable."""
+
+from typing import Annotated
+
+from fastapi import Path
+
+from perdure.core import limits
+from perdure.core.requests import NewSchedule, Schedule, SchedulePage
+from perdure.surfaces.http.dependencies import ActorDep, ServiceDep, v1_router
+
+router = v1_router("schedules", "/schedules")
+
+
+@router.post("")
+async def add_schedule(body: NewSchedule, service: ServiceDep, actor: ActorDep) -> Schedule:
+    """Give either `cron` or `every_seconds`."""
+    return await service.schedules.add(body, actor)
+
+
+@router.get("")
+async def list_schedules(service: ServiceDep) -> SchedulePage:
+    return await service.schedules.all()
+
+
+@router.delete("/{id}", status_code=204)
+async def remove_schedule(
+    id: Annotated[str, Path(pattern=limits.ID_PATTERN)], service: ServiceDep, actor: ActorDep
+) -> None:
+    await service.schedules.remove(id, actor)

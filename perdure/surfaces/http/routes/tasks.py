@@ -1,0 +1,31 @@
+"""A conversation's background work."""
+
+from perdure.core import limits
+from perdure.core.requests import Cancelled, TaskPage
+from perdure.surfaces.http.dependencies import ActorDep, ConversationId, ServiceDep, v1_router
+from perdure.surfaces.http.parameters import Limit, Name, PageMark
+
+router = v1_router("tasks", "/conversations/{id}/tasks")
+
+
+@router.get("")
+async def list_tasks(
+    id: ConversationId,
+    service: ServiceDep,
+    after: PageMark = None,
+    limit: Limit = limits.PAGE_ENTRIES,
+) -> TaskPage:
+    return await service.tasks.page(id, after=after, limit=limit)
+
+
+@router.post("/cancel", status_code=202)
+async def cancel_all_tasks(id: ConversationId, service: ServiceDep, actor: ActorDep) -> Cancelled:
+    return Cancelled(cancelled=await service.tasks.cancel(id, None, actor))
+
+
+@router.post("/{task_id:path}/cancel", status_code=202)
+async def cancel_task(
+    id: ConversationId, task_id: Name, service: ServiceDep, actor: ActorDep
+) -> Cancelled:
+    """A task that has already ended counts as none."""
+    return Cancelled(cancelled=await service.tasks.cancel(id, task_id, actor))

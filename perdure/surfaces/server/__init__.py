@@ -1,0 +1,1 @@
+"""The processes that serve and work, and how a command finds or starts one."""
