@@ -1,0 +1,1 @@
+"""The `perdure` command. It translates between a terminal and the client."""

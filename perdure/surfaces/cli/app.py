@@ -1,0 +1,116 @@
+"""The list of commands. Only the one that runs is imported, which keeps the quick ones quick."""
+
+from importlib import import_module
+
+from perdure.core.errors import InvalidRequest
+from perdure.surfaces.cli.entry import blocking
+from perdure.surfaces.cli.terminal import emit
+
+
+class Command:
+    def __init__(self, name: str, home: str, summary: str) -> None:
+        """`home` is `module:name` under commands/: a function, or a Typer of subcommands."""
+        self.name, self.home, self.summary = name, home, summary
+
+
+COMMANDS = {
+    "Talk": [
+        Command("run", "run:run", "Send a message and follow the work to its end"),
+        Command("chat", "chat:chat", "Talk with an agent in the terminal"),
+        Command("watch", "watch:watch", "Follow a conversation"),
+        Command("demo", "demo:demo", "See an agent survive kill -9; needs no key"),
+    ],
+    "Read": [
+        Command("ls", "read:ls", "List conversations"),
+        Command("status", "read:status", "Show a conversation's state and what it waits for"),
+        Command("show", "read:show", "Print a transcript"),
+        Command("tasks", "read:tasks", "List a conversation's background tasks"),
+        Command("audit", "read:audit", "List each call, and who allowed it"),
+    ],
+    "Act": [
+        Command("approve", "decide:approve", "Let a waiting call run"),
+        Command("deny", "decide:deny", "Refuse a waiting call"),
+        Command("answer", "decide:answer", "Answer the agent's question"),
+        Command("interrupt", "act:interrupt", "Stop the current turn"),
+        Command("retry", "act:retry", "Resume after a failed turn"),
+        Command("model", "act:model", "Switch a conversation's model"),
+        Command("compact", "act:compact", "Summarise older messages to shorten the prompt"),
+        Command("cancel", "act:cancel", "Stop one background task, or all"),
+        Command("complete", "act:complete", "Report that a task has ended"),
+    ],
+    "Keep": [
+        Command("rm", "act:rm", "Stop conversations and delete their data"),
+        Command("schedule", "schedules:app", "Send a message on a schedule: add, ls, rm"),
+        Command("token", "tokens:app", "Manage access tokens: add, ls, rm"),
+    ],
+    "Operate": [
+        Command("serve", "processes:serve", "Run the server in the foreground"),
+        Command("worker", "processes:worker", "Run a worker in the foreground"),
+        Command("stop", "processes:stop", "Stop this project's background server"),
+        Command("doctor", "doctor:doctor", "Check the set-up, and say what to fix"),
+        Command("ui", "ui:ui", "Open the Temporal UI"),
+    ],
+}
+
+
+def dispatch(arguments: list[str]) -> None:
+    match arguments:
+        case [] | ["--help" | "-h", *_] | ["help"]:
+            emit(overview())
+        case ["--version" | "-V"]:
+            from importlib.metadata import version
+
+            emit(f"perdure {version('perdure')}")
+        case ["help", *command]:
+            dispatch([*command, "--help"])
+        case ["--trust", *command] if command and command[-1] != "--trust":
+            dispatch([*command, "--trust"])
+        case ["ls"] | ["ls", "--json"]:
+            from perdure.surfaces.cli.listing import list_quickly
+
+            if not list_quickly(as_json="--json" in arguments):
+                _invoke(_find("ls"), arguments[1:])
+        case [name, *rest]:
+            _invoke(_find(name), rest)
+
+
+def overview() -> str:
+    lines = ["Usage: perdure COMMAND [ARGS]...", "", "A durable runtime for AI agents on Temporal."]
+    for heading, commands in COMMANDS.items():
+        lines += ["", f"{heading}:"]
+        lines += [f"  {command.name:<11}{command.summary}" for command in commands]
+    lines += [
+        "",
+        "`perdure COMMAND --help` gives a command's options, and `--version` the version.",
+    ]
+    return "\n".join(lines)
+
+
+def _find(name: str) -> Command:
+    known = {command.name: command for group in COMMANDS.values() for command in group}
+    if name in known:
+        return known[name]
+    from difflib import get_close_matches
+
+    guess = "".join(f'did you mean "{near}"? ' for near in get_close_matches(name, known, n=1))
+    raise InvalidRequest(f'there is no command "{name}"; {guess}`perdure --help` lists them')
+
+
+def _invoke(command: Command, arguments: list[str]) -> None:
+    from inspect import iscoroutinefunction
+
+    import typer
+
+    module, _, name = command.home.partition(":")
+    target = getattr(import_module(f"perdure.surfaces.cli.commands.{module}"), name)
+    # Rich's help would read "[agents]" in a help text, or in a mistyped value, as markup.
+    root = typer.Typer(add_completion=False, rich_markup_mode=None)
+    if isinstance(target, typer.Typer):
+        root.add_typer(target)
+        root.info.help = command.summary + "."
+        root.info.no_args_is_help = True
+    else:
+        root.command()(blocking(target) if iscoroutinefunction(target) else target)
+    typer.main.get_command(root).main(
+        arguments, prog_name=f"perdure {command.name}", help_option_names=["-h", "--help"]
+    )

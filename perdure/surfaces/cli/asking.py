@@ -1,0 +1,52 @@
+"""Putting one request to the person at the keyboard."""
+
+import os
+import signal
+import sys
+import termios
+from pathlib import Path
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.input import create_input
+from prompt_toolkit.input.typeahead import clear_typeahead
+from prompt_toolkit.output import create_output
+
+from perdure.core.requests import Answer, Approval
+from perdure.core.status import Pending
+from perdure.surfaces.cli.view.blocks import new_console
+from perdure.surfaces.cli.view.pending import choices, read_reply, request_panel
+
+
+class _CtrlC(Exception):
+    pass
+
+
+async def ask(pending: Pending, *, shown_on: str) -> Approval | Answer | None:
+    """None if they pressed Ctrl-C or Ctrl-D. Cancelling this takes the prompt off the screen."""
+    # The keyboard's own terminal, since stdout and stderr may both lead to files.
+    with Path(os.ttyname(sys.stdin.fileno())).open("w", errors="replace") as terminal:
+        console = new_console()
+        console.file = terminal
+        console.print()
+        console.print(request_panel(pending, shown_on=shown_on))
+        keys, output = create_input(sys.stdin), create_output(terminal)
+        output.enable_cpr = False  # type: ignore[attr-defined]  # A late report would reach the shell.
+        # Keys pressed before the request was shown cannot be an answer to it.
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        clear_typeahead(keys)
+        prompt: PromptSession[str] = PromptSession(
+            [("fg:ansibrightblack", choices(pending) + "\n"), ("fg:ansiyellow bold", "? ")],
+            input=keys,
+            output=output,
+            erase_when_done=True,
+            interrupt_exception=_CtrlC,
+        )
+        try:
+            while True:
+                if reply := read_reply(pending, await prompt.prompt_async(handle_sigint=False)):
+                    return reply
+        except _CtrlC:
+            signal.raise_signal(signal.SIGINT)  # In raw mode the terminal sends none itself.
+        except EOFError:
+            pass
+    return None

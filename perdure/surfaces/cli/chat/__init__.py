@@ -1,0 +1,1 @@
+"""`perdure chat`: a conversation with an input line that is always open."""

@@ -1,0 +1,231 @@
+"""What a chat does with what is typed, and with what the server reports."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from functools import partial
+from pathlib import Path
+
+from rich.text import Text
+
+from perdure.core.errors import PerdureError, Unavailable
+from perdure.core.events import MessageJoined, TurnStart
+from perdure.core.requests import Answer, Approval, Upload
+from perdure.core.status import Pending, Status
+from perdure.core.text import one_line
+from perdure.surfaces.cli import figures
+from perdure.surfaces.cli.chat import slash
+from perdure.surfaces.cli.chat.screen import Screen
+from perdure.surfaces.cli.deciding import decide, key_of
+from perdure.surfaces.cli.opening import last_turn_start
+from perdure.surfaces.cli.subagents import track_subagents
+from perdure.surfaces.cli.view import lines
+from perdure.surfaces.cli.view.blocks import Block, line
+from perdure.surfaces.cli.view.pending import choices, read_reply, request_panel
+from perdure.surfaces.cli.view.scene import Scene
+from perdure.surfaces.cli.view.transcript import transcript
+from perdure.surfaces.client import Client
+
+RECENT_MESSAGES = 40
+_SECOND_PRESS_SECONDS = 2
+
+
+class Chat:
+    def __init__(self, client: Client, status: Status, history: Path) -> None:
+        self.client = client
+        self.status = status
+        self.conversation = client.conversation(status.id)
+        self.scene = Scene(streams=True, retry_hint="/retry")
+        self.screen = Screen(self, history, slash.SlashCompleter())
+        self.attachments: list[Upload] = []
+        """For the next message."""
+        self._actions: asyncio.Queue[tuple[Callable[[], Awaitable[None]], str]] = asyncio.Queue()
+        self._switched = asyncio.Event()
+        self._unread: dict[str, str] = {}
+        self._shown: Pending | None = None
+        self._answering: Pending | None = None
+        self._settled: set[tuple[str, str]] = set()
+        self._ctrl_c_at = 0.0
+
+    async def run(self) -> None:
+        """Until the person leaves, or the conversation can no longer be followed."""
+        jobs = [asyncio.create_task(job) for job in (self._follow_current(), self._act())]
+        screen = asyncio.create_task(self.screen.run())
+        try:
+            ended, _ = await asyncio.wait([screen, *jobs], return_when=asyncio.FIRST_COMPLETED)
+            self.screen.leave()
+            await screen
+            for task in ended:
+                task.result()
+            # Enter followed at once by Ctrl-D must not lose the message.
+            await self._actions.join()
+        finally:
+            for task in (screen, *jobs):
+                task.cancel()
+            await asyncio.wait([screen, *jobs])
+
+    def tell(self, *rows: Text) -> None:
+        self.screen.show(map(line, rows))
+
+    def switch_to(self, status: Status) -> None:
+        self.status, self.conversation = status, self.client.conversation(status.id)
+        self.scene = Scene(streams=True, retry_hint="/retry")
+        self._unread.clear()
+        self._switched.set()
+
+    # What the screen asks and reports
+
+    def above_input(self) -> list[Text]:
+        rows = [
+            lines.marked(lines.PERSON, "dim", (f"{one_line(text, 60)} · not read yet", "dim"))
+            for text in list(self._unread.values())[-3:]
+        ]
+        rows += [lines.marked("+", "cyan", one_line(file.name, 60)) for file in self.attachments]
+        if self.is_asking() and self._shown:
+            rows.append(Text(choices(self._shown), "yellow"))
+        elif self._shown:
+            rows.append(Text("Send or clear what you have typed, then reply to the request", "dim"))
+        return rows
+
+    def below_input(self) -> Text:
+        status = self.status
+        live = sum(task.live for task in status.tasks)
+        hint = "/help" if status.state == "idle" else "Esc interrupts"
+        if time.monotonic() - self._ctrl_c_at < _SECOND_PRESS_SECONDS:
+            hint = "Ctrl-C again leaves"
+        facts = [status.state, one_line(status.model, 40), status.mode]
+        facts += [figures.count(live, "task")] if live else []
+        return Text("  " + " · ".join([*facts, lines.usage_summary(status.usage), hint]), "dim")
+
+    def is_asking(self) -> bool:
+        return self._shown is not None and self._answering == self._shown
+
+    def on_edit(self) -> None:
+        # Typing answers only the request that was on show when it began. Half a sentence must
+        # not decide one that has just appeared, nor a "y" meant for another.
+        if not self.screen.draft:
+            self._answering = self._shown
+
+    def on_submit(self, text: str) -> None:
+        if slash.is_command(text):
+            self._queue(partial(slash.obey, self, text), text)
+        elif self._answering is None:
+            id, files = f"m-{secrets.token_hex(12)}", list(self.attachments)
+            self._unread[id] = text
+            self.attachments.clear()
+            self._queue(partial(self._send, id, slash.unescaped(text), files), text)
+        elif not self.is_asking():
+            self.tell(lines.note("that request was settled elsewhere, so your reply was not sent"))
+        elif reply := read_reply(self._answering, text):
+            pending = self._answering
+            self._settled.add(key_of(pending))
+            self._queue(partial(self._decide, pending, reply))
+            self._show_next_request()
+
+    def on_escape(self) -> None:
+        if self.status.state != "idle" or self._unread:
+            self._queue(self.conversation.interrupt)
+
+    def on_ctrl_c(self) -> None:
+        if time.monotonic() - self._ctrl_c_at < _SECOND_PRESS_SECONDS:
+            self.screen.leave()
+        self._ctrl_c_at = time.monotonic()
+        asyncio.get_running_loop().call_later(_SECOND_PRESS_SECONDS, self.tell)
+        self.on_escape()
+
+    # Acting, one thing at a time so that messages keep their order
+
+    def _queue(self, action: Callable[[], Awaitable[None]], typed: str = "") -> None:
+        self._actions.put_nowait((action, typed))
+
+    async def _act(self) -> None:
+        while True:
+            action, typed = await self._actions.get()
+            try:
+                await action()
+            except PerdureError as error:
+                self.tell(lines.failure(error.message))
+                if typed and not slash.is_command(typed):
+                    self.screen.draft = "\n".join(filter(None, [typed, self.screen.draft]))
+            finally:
+                self._actions.task_done()
+
+    async def _send(self, id: str, text: str, files: list[Upload]) -> None:
+        try:
+            await self.conversation.send(text, id=id, attachments=files)
+        except PerdureError:
+            self._unread.pop(id, None)
+            self.attachments[:0] = files
+            raise
+
+    async def _decide(self, pending: Pending, reply: Approval | Answer) -> None:
+        try:
+            await decide(self.client, pending, reply)
+        except PerdureError:
+            self._settled.discard(key_of(pending))
+            self._show_next_request()
+            raise
+
+    # Following
+
+    async def _follow_current(self) -> None:
+        after = await self._recap()
+        while True:
+            self._switched.clear()
+            jobs = [self._follow(after), track_subagents(self.client, self.scene)]
+            tasks = [asyncio.ensure_future(job) for job in (*jobs, self._switched.wait())]
+            try:
+                ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                ended.pop().result()
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.wait(tasks)
+            after = self.status.cursor
+
+    async def _recap(self) -> int:
+        """Print the latest messages. A turn in progress is left to its events."""
+        status, after = self.status, self.status.cursor
+        if status.state != "idle":
+            after = await last_turn_start(self.conversation, status)
+        page = await self.conversation.message_page(before="end", limit=RECENT_MESSAGES)
+        last_turn = status.turn if status.state == "idle" else status.turn - 1
+        if page.next:
+            self.tell(lines.note(f"for earlier messages: perdure show {status.id}"))
+        self.screen.show(transcript(each for each in page.messages if each.turn <= last_turn))
+        return after
+
+    async def _follow(self, after: int) -> None:
+        while True:
+            try:
+                async with aclosing(self.conversation.follow(after)) as updates:
+                    async for update in updates:
+                        after = getattr(update, "cursor", 0) or after
+                        self._take(update)
+            except Unavailable:
+                self.scene.caption = "the server is not answering; reconnecting"
+                await asyncio.sleep(1)
+
+    def _take(self, update: object) -> None:
+        self.scene.caption = None
+        self.screen.show(self.scene.apply(update))
+        match update:
+            case Status():
+                self.status = update
+                self._show_next_request()
+            case TurnStart():
+                for message in update.messages:
+                    self._unread.pop(message.id, None)
+            case MessageJoined():
+                self._unread.pop(update.message.id, None)
+
+    def _show_next_request(self) -> None:
+        waiting = {key_of(p): p for p in self.status.pending if key_of(p) not in self._settled}
+        self._settled &= set(map(key_of, self.status.pending))
+        if self._shown is None or key_of(self._shown) not in waiting:
+            self._shown = next(iter(waiting.values()), None)
+            if self._shown:
+                self.screen.show([Block(request_panel(self._shown, shown_on=self.status.id))])
+        self.on_edit()

@@ -1,0 +1,169 @@
+"""What `perdure doctor` looks at."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from perdure.core import limits
+from perdure.core.errors import PerdureError, Unavailable
+from perdure.core.model import Brief, ModelError, ModelRequest, UserEntry
+from perdure.providers.registry import Models
+from perdure.settings.loading import load_settings
+from perdure.settings.schema import Settings
+from perdure.settings.trust import untrusted
+from perdure.surfaces.cli import figures
+from perdure.surfaces.cli.session import project
+from perdure.surfaces.client import Client
+from perdure.surfaces.server.launch import find_server
+
+_LITTLE_ROOM = 200 * limits.MIB
+_MODEL_SECONDS = 60
+
+
+class Finding(NamedTuple):
+    topic: str
+    level: Literal["ok", "note", "warning", "problem"]
+    text: str
+
+
+Findings = AsyncIterator[Finding]
+
+
+async def check_up(*, trusted: bool, call_model: bool) -> Findings:
+    if os.environ.get("PERDURE_URL"):
+        yield Finding("settings", "note", "PERDURE_URL is set, so that server's settings apply")
+    else:
+        async for finding in _guarded("settings", lambda: _project(trusted, call_model)):
+            yield finding
+    async for finding in _guarded("server", _server):
+        yield finding
+
+
+async def _guarded(topic: str, check: Callable[[], Findings]) -> Findings:
+    """One check's failure is its finding, and the others still run."""
+    try:
+        async for finding in check():
+            yield finding
+    except (PerdureError, ModelError, OSError) as error:
+        yield Finding(topic, "problem", str(error))
+
+
+async def _project(trusted: bool, call_model: bool) -> Findings:
+    settings = load_settings(Path.cwd())
+    file = settings.paths.settings_file
+    yield Finding("settings", "ok", str(file) if file.exists() else "the defaults; no perdure.toml")
+    asks = [] if trusted else untrusted(settings)
+    if asks:
+        why = "perdure.toml is not trusted yet, so its tools and model are not tried (--trust):"
+        yield Finding("trust", "warning", "\n".join([why, *asks]))
+    checks: dict[str, Callable[[], Findings]] = {
+        "tools": lambda: _tools(settings),
+        "model": lambda: _model(settings, call_model and not asks),
+        "sandbox": lambda: _sandbox(settings),
+        "temporal": lambda: _temporal(settings),
+        "store": lambda: _store(settings),
+    }
+    if asks:
+        del checks["tools"]
+    for topic, check in checks.items():
+        async for finding in _guarded(topic, check):
+            yield finding
+
+
+async def _tools(settings: Settings) -> Findings:
+    from perdure.agents.catalog import Catalog
+    from perdure.tools.mcp import McpServers
+
+    catalog, servers = Catalog.load(settings), McpServers(settings)
+    try:
+        yield Finding("agents", "ok", ", ".join(catalog.names()))
+        tools = await servers.tools()
+        for problem in servers.problems():
+            yield Finding("mcp", "problem", problem)
+        if tools:
+            yield Finding("mcp", "ok", figures.count(len(tools), "tool"))
+    finally:
+        await servers.aclose()
+        await catalog.aclose()
+
+
+async def _model(settings: Settings, call: bool) -> Findings:
+    models = Models(settings)
+    name = models.resolve(None)
+    if not call:
+        yield Finding("model", "ok", f"{name} is set up; --call-model tries it")
+        return
+    hello = (UserEntry("Reply with the word OK."),)
+    request = ModelRequest(name.partition(":")[2], Brief(system="", tools=()), hello, max_tokens=32)
+    try:
+        async with asyncio.timeout(_MODEL_SECONDS):
+            await models.reply(name, request, _Unread())
+    except TimeoutError:
+        raise Unavailable(f"{name} gave no answer in {_MODEL_SECONDS} s") from None
+    finally:
+        await models.aclose()
+    yield Finding("model", "ok", f"{name} answers")
+
+
+class _Unread:
+    def add_text(self, text: str) -> None: ...
+    def add_reasoning(self, text: str) -> None: ...
+
+
+async def _sandbox(settings: Settings) -> Findings:
+    from perdure.tools.sandbox import require_sandbox
+
+    require_sandbox(settings)
+    if settings.sandbox:
+        yield Finding("sandbox", "ok", "commands run in the sandbox")
+    else:
+        yield Finding("sandbox", "note", "off: a command that runs has your full authority")
+
+
+async def _temporal(settings: Settings) -> Findings:
+    from perdure.workers.connection import connect_temporal, external_config
+    from perdure.workers.install import find_temporal
+
+    if config := external_config(settings.environ):
+        client = await connect_temporal(config)
+        yield Finding("temporal", "ok", f"{config['target_host']}, namespace {client.namespace}")
+    elif binary := find_temporal(settings.environ):
+        process = await asyncio.create_subprocess_exec(
+            binary, "--version", stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.STDOUT
+        )
+        said = (await process.communicate())[0].decode(errors="replace").strip()
+        if process.returncode or "temporal" not in said.lower():
+            raise Unavailable(f"{binary} is not the Temporal CLI; set PERDURE_TEMPORAL_BIN to one")
+        yield Finding("temporal", "ok", f"embedded: {binary}, {said.splitlines()[0]}")
+    else:
+        yield Finding("temporal", "note", "not installed yet; the first run installs it")
+
+
+async def _store(settings: Settings) -> Findings:
+    state = settings.paths.state
+    nearest = next(folder for folder in (state, *state.parents) if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise Unavailable(f"cannot write to {nearest}; set PERDURE_HOME to a writable folder")
+    if (free := shutil.disk_usage(nearest).free) < _LITTLE_ROOM:
+        yield Finding("disk", "warning", f"{free // limits.MIB} MiB is left for {state}")
+    if settings.database_url:
+        yield Finding("store", "note", "PostgreSQL, by PERDURE_DATABASE_URL; the server checks it")
+    else:
+        yield Finding("store", "ok", f"SQLite in {state}")
+
+
+async def _server() -> Findings:
+    address = find_server(project(), os.environ)
+    if address is None:
+        yield Finding("server", "note", "not running; any command that needs it starts it")
+        return
+    async with Client(address.url, address.token, patience=0) as client:
+        await client.ready()
+        me = await client.me()
+        about = f"{address.url}, version {me.version}; you are {me.actor.name} ({me.actor.role})"
+        yield Finding("server", "ok", about)
+        if me.model is None:
+            yield Finding("server", "warning", "it has no default model")

@@ -1,0 +1,100 @@
+"""The commands that change a conversation and return at once."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from perdure.core.tasks import TaskEnding, TaskKind
+from perdure.surfaces.cli import figures, options
+from perdure.surfaces.cli.session import open_conversation, open_existing
+from perdure.surfaces.cli.terminal import emit, say
+
+
+async def interrupt(id: options.ConversationId, trust: options.Trust = False) -> None:
+    """Stop the current turn and its commands. Background tasks go on; `cancel` stops those."""
+    async with open_conversation(id, trust) as conversation:
+        was_idle = (await conversation.status()).state == "idle"
+        await conversation.interrupt()
+    say(f"{id} was already idle." if was_idle else f"Interrupting {id}.")
+
+
+async def retry(id: options.ConversationId, trust: options.Trust = False) -> None:
+    """Ask the model again after a turn that failed, with today's settings and keys."""
+    async with open_conversation(id, trust, as_is=False) as conversation:
+        await conversation.retry()
+    say(f"Retrying. To follow: perdure run -c {id}")
+
+
+async def model(
+    id: options.ConversationId,
+    name: Annotated[
+        str | None, Argument(metavar="[PROVIDER:MODEL]", help="Leave out to print the current one.")
+    ] = None,
+    trust: options.Trust = False,
+) -> None:
+    """Switch a conversation to another model, from its next request on."""
+    async with open_conversation(id, trust, as_is=name is None) as conversation:
+        if name is None:
+            emit((await conversation.status()).model)
+        else:
+            say(f"{id} now uses {(await conversation.change(model=name)).model}.")
+
+
+async def compact(id: options.ConversationId, trust: options.Trust = False) -> None:
+    """Summarise older messages in the prompt. The transcript stays whole."""
+    async with open_conversation(id, trust) as conversation:
+        await conversation.compact()
+    say(f"Compacting. To follow: perdure watch {id}")
+
+
+async def cancel(
+    id: options.ConversationId,
+    task: Annotated[str | None, Argument(metavar="[TASK]", help="Leave out to stop all.")] = None,
+    trust: options.Trust = False,
+) -> None:
+    """Stop a background task, or all of them. The agent is told of each."""
+    async with open_conversation(id, trust) as conversation:
+        say(f"Cancelled {figures.count(await conversation.cancel(task), 'task')}.")
+
+
+async def complete(
+    id: options.ConversationId,
+    task_id: Annotated[str, Option("--task-id", metavar="TASK")],
+    status: Annotated[TaskEnding, Option("--status", case_sensitive=False)] = "success",
+    kind: Annotated[TaskKind, Option("--kind", case_sensitive=False)] = "external",
+    title: Annotated[str | None, Option("--title", metavar="TEXT")] = None,
+    detail: Annotated[str | None, Option("--detail", metavar="TEXT", help="The result.")] = None,
+    reason: Annotated[str | None, Option("--reason", metavar="TEXT", help="Why it ended.")] = None,
+    output_path: Annotated[str | None, Option("--output-path", metavar="PATH")] = None,
+    subagent_id: Annotated[str | None, Option("--subagent-id", metavar="ID")] = None,
+    tool_call_id: Annotated[str | None, Option("--tool-call-id", metavar="CALL")] = None,
+    trust: options.Trust = False,
+) -> None:
+    """Report that a task has ended. The report wakes the agent, or joins its turn.
+
+    Sending the same report again changes nothing, so a script may retry.
+    """
+    async with open_conversation(id, trust) as conversation:
+        accepted = await conversation.complete(
+            task_id,
+            kind=kind,
+            status=status,
+            title=title,
+            detail=detail,
+            output_path=output_path,
+            reason=reason,
+            subagent_id=subagent_id,
+            tool_call_id=tool_call_id,
+        )
+    emit(accepted)
+
+
+async def rm(
+    ids: Annotated[list[str], Argument(metavar="ID...", help="One or more conversations.")],
+    trust: options.Trust = False,
+) -> None:
+    """Stop a conversation's turn and tasks, and delete it with its subagents, for good."""
+    async with open_existing(ids[0], trust) as client:
+        for conversation in [client.conversation(id) for id in dict.fromkeys(ids)]:
+            await conversation.destroy()
+            say(f"Removed {conversation.id}.")

@@ -1,0 +1,96 @@
+"""The commands that settle a call which waits for a person."""
+
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from perdure.core.errors import CallNotFound, InvalidRequest
+from perdure.core.requests import Answer, Approval
+from perdure.core.status import Pending, Status
+from perdure.surfaces.cli import options
+from perdure.surfaces.cli.deciding import decide
+from perdure.surfaces.cli.session import open_existing
+from perdure.surfaces.cli.terminal import say
+from perdure.surfaces.cli.view import lines
+from perdure.surfaces.cli.view.pending import commands_for, standing_grant
+
+_WHICH = "Needed only when several wait."
+Call = Annotated[str | None, Argument(metavar="[CALL]", help=_WHICH)]
+Reason = Annotated[str | None, Option("--reason", metavar="TEXT", help="Kept in the audit trail.")]
+
+
+async def approve(
+    id: options.ConversationId,
+    call: Call = None,
+    always: Annotated[
+        bool, Option("--always", help="Allow this tool, or this very command, from now on.")
+    ] = False,
+    reason: Reason = None,
+    trust: options.Trust = False,
+) -> None:
+    """Let a waiting call run. `perdure status ID` shows what it would do."""
+    async with open_existing(id, trust) as client:
+        conversation = client.conversation(id)
+        pending = _waiting(await conversation.status(), "approval", call)
+        if pending is None:
+            return await conversation.approve(
+                call or "", "always_tool" if always else "once", reason
+            )
+        decision = standing_grant(pending) if always else "once"
+        if decision is None:
+            raise InvalidRequest(f"{_about(pending)} can be approved only once; leave out --always")
+        await decide(client, pending, Approval(decision=decision, reason=reason))
+    return say(f"{'Always allowed' if always else 'Approved'}: {_about(pending)}")
+
+
+async def deny(
+    id: options.ConversationId,
+    call: Call = None,
+    reason: Reason = None,
+    trust: options.Trust = False,
+) -> None:
+    """Refuse a waiting call. The model is told the reason, and the turn goes on."""
+    async with open_existing(id, trust) as client:
+        conversation = client.conversation(id)
+        pending = _waiting(await conversation.status(), "approval", call)
+        if pending is None:
+            return await conversation.deny(call or "", reason)
+        await decide(client, pending, Approval(decision="deny", reason=reason))
+    return say(f"Denied: {_about(pending)}")
+
+
+async def answer(
+    id: options.ConversationId,
+    text: Annotated[list[str], Argument(metavar="TEXT", help="Your answer.")],
+    call: Annotated[str | None, Option("--call", metavar="CALL", help=_WHICH)] = None,
+    trust: options.Trust = False,
+) -> None:
+    """Answer the question that the agent, or one of its subagents, has asked."""
+    async with open_existing(id, trust) as client:
+        conversation = client.conversation(id)
+        pending = _waiting(await conversation.status(), "question", call)
+        if pending is None:
+            return await conversation.answer(call or "", " ".join(text))
+        await decide(client, pending, Answer(text=" ".join(text)))
+    return say(f"Answered: {_about(pending)}")
+
+
+def _waiting(
+    status: Status, kind: Literal["approval", "question"], call: str | None
+) -> Pending | None:
+    """None for a named call that is not waiting: the server knows if it was decided, and how."""
+    found = [each for each in status.pending if each.kind == kind and call in (None, each.call_id)]
+    if call is not None:
+        own = [each for each in found if each.conversation_id == status.id]
+        found = own or found
+    if len(found) > 1:
+        ways = "".join(f"\n  {commands_for(each)[0]}  # {_about(each)}" for each in found)
+        raise InvalidRequest(f"{len(found)} {kind}s are waiting, so say which:{ways}")
+    if not found and call is None:
+        raise CallNotFound(f'no {kind} is waiting in "{status.id}"; see perdure status {status.id}')
+    return found[0] if found else None
+
+
+def _about(pending: Pending) -> str:
+    about = lines.subject(pending.name, pending.arguments)
+    return about if pending.kind == "question" else f"{pending.name} {about}".strip()

@@ -1,0 +1,159 @@
+"""The commands that only read. Their JSON has the shape that the HTTP API gives."""
+
+import sys
+from typing import Annotated
+
+from typer import Option
+
+from perdure.core import limits
+from perdure.core.status import State, Status
+from perdure.core.tasks import Task
+from perdure.core.text import one_line
+from perdure.surfaces.cli import figures, options
+from perdure.surfaces.cli.listing import PAGE, print_page
+from perdure.surfaces.cli.session import has_state, open_client, open_conversation
+from perdure.surfaces.cli.table import table
+from perdure.surfaces.cli.terminal import emit, emit_json, say
+from perdure.surfaces.cli.view import lines
+from perdure.surfaces.cli.view.blocks import Spacing, new_console
+from perdure.surfaces.cli.view.pending import commands_for, request_panel
+from perdure.surfaces.cli.view.transcript import transcript
+
+
+async def ls(
+    state: Annotated[State | None, Option("--state", case_sensitive=False)] = None,
+    parent: Annotated[
+        str | None, Option("--parent", metavar="ID", help="Only this one's subagents.")
+    ] = None,
+    search: Annotated[
+        str | None, Option("--search", metavar="TEXT", help="Only ids and titles with this text.")
+    ] = None,
+    limit: Annotated[int, Option("--limit", metavar="N", min=1, max=limits.PAGE_ENTRIES)] = PAGE,
+    after: Annotated[
+        str | None, Option("--after", metavar="NEXT", help="The page after an earlier one.")
+    ] = None,
+    as_json: options.Json = False,
+    trust: options.Trust = False,
+) -> None:
+    """List conversations, newest first."""
+    if not has_state():
+        return print_page({"conversations": [], "next": None}, as_json=as_json)
+    async with open_client(trust, as_is=True) as client:
+        page = await client.conversations(
+            state=state, parent_id=parent, search=search, limit=limit, after=after
+        )
+    return print_page(page.model_dump(mode="json"), as_json=as_json)
+
+
+async def status(
+    id: options.ConversationId, as_json: options.Json = False, trust: options.Trust = False
+) -> None:
+    """Show a conversation's state, its usage and what it waits for."""
+    async with open_conversation(id, trust) as conversation:
+        found = await conversation.status()
+    if as_json:
+        return emit_json(found)
+    for name, value in _facts(found).items():
+        if value:
+            emit(f"{name:<11}{one_line(value, 500)}")
+    if live := [task for task in found.tasks if task.live]:
+        emit("\n" + _task_table(live))
+    for pending in found.pending:
+        emit("")
+        new_console().print(request_panel(pending, shown_on=id))
+        emit("\n".join(f"$ {command}" for command in commands_for(pending)))
+    return None
+
+
+async def show(
+    id: options.ConversationId,
+    full: Annotated[bool, Option("--full", help="Add reasoning and each call's output.")] = False,
+    last: Annotated[
+        int | None,
+        Option("--last", metavar="N", min=1, max=limits.PAGE_ENTRIES, help="The last N messages."),
+    ] = None,
+    as_json: options.Json = False,
+    trust: options.Trust = False,
+) -> None:
+    """Print a conversation's transcript."""
+    async with open_conversation(id, trust) as conversation:
+        if last is None:
+            messages = await conversation.messages()
+        else:
+            messages = list((await conversation.message_page(before="end", limit=last)).messages)
+    if as_json:
+        return emit_json({"messages": messages, "next": None})
+    # In a file or a pipe the text is as the model wrote it, and no line is wrapped.
+    is_terminal = sys.stdout.isatty()
+    console = new_console(width=None if is_terminal else sys.maxsize)
+    for body in Spacing().around(transcript(messages, full=full, formatted=is_terminal)):
+        console.print(body)
+    return None
+
+
+async def tasks(
+    id: options.ConversationId, as_json: options.Json = False, trust: options.Trust = False
+) -> None:
+    """List a conversation's subagents, shell jobs, external jobs and timers."""
+    async with open_conversation(id, trust) as conversation:
+        found = await conversation.tasks()
+    if as_json:
+        emit_json({"tasks": found, "next": None})
+    elif found:
+        emit(_task_table(found))
+    else:
+        say(f"{id} has no tasks.")
+
+
+async def audit(
+    id: options.ConversationId, as_json: options.Json = False, trust: options.Trust = False
+) -> None:
+    """List each stage of each call: proposed, decided, started and finished."""
+    async with open_conversation(id, trust) as conversation:
+        rows = await conversation.audit()
+    if as_json:
+        return emit_json({"rows": rows, "next": None})
+    if not rows:
+        return say(f"{id} has made no calls.")
+    cells = (
+        (
+            figures.local_time(row.at),
+            *(row.call_id, row.tool, row.stage, row.status, row.actor),
+            row.reason or lines.subject(row.tool, row.arguments or {}),
+        )
+        for row in rows
+    )
+    return emit(table(("at", "call", "tool", "stage", "status", "actor", "detail"), cells))
+
+
+def _facts(status: Status) -> dict[str, str | None]:
+    last = status.last_turn
+    return {
+        "id": status.id,
+        "title": status.title,
+        "parent": status.parent_id,
+        "state": status.state + (f": {status.blocked}" if status.blocked else ""),
+        "last turn": last and last.status + (f": {last.error.message}" if last.error else ""),
+        "agent": status.agent,
+        "pack": status.pack,
+        "model": status.model,
+        "mode": status.mode,
+        "usage": lines.usage_summary(status.usage),
+        "updated": figures.local_time(status.updated_at),
+        "workflow": status.workflow_id,
+    }
+
+
+def _task_table(tasks: list[Task]) -> str:
+    rows = (
+        (
+            task.task_id,
+            task.kind,
+            "queued" if task.live and task.phase == "queued" else task.status,
+            figures.since(task.started_at, task.ended_at),
+            task.subagent_id,
+            task.title,
+        )
+        for task in tasks
+    )
+    return table(("task", "kind", "status", "time", "subagent", "title"), rows)

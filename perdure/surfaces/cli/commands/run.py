@@ -1,0 +1,142 @@
+"""`perdure run`."""
+
+import asyncio
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from perdure.core import limits
+from perdure.core.errors import InvalidRequest, PerdureError, TooLarge
+from perdure.core.requests import Upload
+from perdure.core.status import Status
+from perdure.surfaces.cli import entry, figures, options
+from perdure.surfaces.cli.opening import Opening, last_turn_start, opened
+from perdure.surfaces.cli.session import open_existing
+from perdure.surfaces.cli.terminal import emit, emit_json
+from perdure.surfaces.cli.view import lines
+from perdure.surfaces.cli.view.blocks import line
+from perdure.surfaces.cli.viewer import Viewer
+from perdure.surfaces.client.uploads import upload_of
+
+INTERRUPT_SECONDS = 10
+
+
+async def run(
+    prompt: Annotated[
+        list[str] | None, Argument(metavar="[PROMPT]", help="The message. Default: stdin.")
+    ] = None,
+    id: options.Continue = None,
+    agent: options.AgentName = None,
+    model: options.ModelName = None,
+    mode: options.ModeName = None,
+    attach: Annotated[
+        list[Path] | None,
+        Option("--attach", metavar="FILE", help="An image, a PDF or a text file. Repeatable."),
+    ] = None,
+    pack: options.PackSource = None,
+    trust_pack: options.TrustPack = False,
+    as_json: Annotated[bool, Option("--json", help="Print one event a line.")] = False,
+    detach: Annotated[bool, Option("--detach", help="Print the id, and do not wait.")] = False,
+    trust: options.Trust = False,
+) -> None:
+    """Send a message, and follow until the turn, its subagents and the turns that they wake end.
+
+    The answer goes to stdout and progress to stderr. Ctrl-C interrupts the turn. With -c and no
+    message, follow the latest turn.
+
+    Exit status: 0 completed, 1 failed or hit a limit, 2 bad usage or settings, 3 waiting for a
+    person and there is no terminal, 130 interrupted.
+    """
+    text = _message(prompt)
+    uploads = [upload_of(path) for path in attach or ()]
+    opening = Opening(id, agent, model, mode, pack, trust_pack)
+    if text is None:
+        if id is None or uploads or detach or opening != Opening(id, None, None, None, None):
+            raise InvalidRequest('there is no message; write perdure run "…", or pipe one in')
+        raise Exit(await _rejoin(id, as_json=as_json, trust=trust))
+    async with opened(opening, trust) as (client, status):
+        if detach:
+            conversation = client.conversation(status.id)
+            await conversation.send(text, attachments=uploads)
+            return emit_json(await conversation.status()) if as_json else emit(status.id)
+        viewer = Viewer(client, status.id, after=status.cursor, as_json=as_json)
+        raise Exit(await _see_through(viewer, text, uploads))
+
+
+def _message(words: list[str] | None) -> str | None:
+    if words and words != ["-"]:
+        if not (text := " ".join(words)).strip():
+            raise InvalidRequest("the message is empty; say what the agent should do")
+        return text
+    if sys.stdin is None or (sys.stdin.isatty() and not words):
+        return None
+    from perdure.settings.documents import decode
+
+    data = sys.stdin.buffer.read(limits.MESSAGE_BYTES + 1)
+    if len(data) > limits.MESSAGE_BYTES:
+        raise TooLarge(
+            f"the message is larger than {limits.MESSAGE_BYTES // limits.MIB} MiB; "
+            "put it in a file in the workspace, and ask the agent to read that"
+        )
+    return decode(data).rstrip() or None
+
+
+async def _rejoin(id: str, *, as_json: bool, trust: bool) -> int:
+    async with open_existing(id, trust) as client:
+        conversation = client.conversation(id)
+        after = await last_turn_start(conversation, await conversation.status())
+        return await _see_through(Viewer(client, id, after=after, as_json=as_json), None, [])
+
+
+async def _see_through(viewer: Viewer, text: str | None, uploads: list[Upload]) -> int:
+    def is_over(status: Status) -> bool:
+        if status.pending and not viewer.can_ask:
+            return True
+        return status.state == "idle" and not any(
+            task.live and task.kind == "subagent" for task in status.tasks
+        )
+
+    try:
+        if text is not None:
+            viewer.display.scene.hidden.add(
+                await viewer.conversation.send(text, attachments=uploads)
+            )
+        status = await viewer.follow(is_over)
+    except asyncio.CancelledError:
+        await _interrupt(viewer)
+        return entry.INTERRUPTED
+    _close(viewer, status)
+    if status.pending:
+        return entry.WAITING
+    ending = status.last_turn.status if status.last_turn else "completed"
+    return {"completed": entry.COMPLETED, "interrupted": entry.INTERRUPTED}.get(
+        ending, entry.FAILED
+    )
+
+
+async def _interrupt(viewer: Viewer) -> None:
+    """asyncio gave us the first Ctrl-C as a cancellation. A second ends the process at once."""
+    conversation = viewer.conversation
+    viewer.is_leaving = True
+    with suppress(TimeoutError, PerdureError):
+        async with asyncio.timeout(INTERRUPT_SECONDS):
+            turn = (await conversation.status()).turn
+            await conversation.interrupt()
+            # Someone else's message may start another turn straight away.
+            status = await viewer.follow(lambda now: now.state == "idle" or now.turn > turn + 1)
+            return _close(viewer, status)
+    unsure = f"the turn has not stopped yet; see perdure status {conversation.id}"
+    return viewer.display.show([line(lines.warning(unsure))])
+
+
+def _close(viewer: Viewer, status: Status) -> None:
+    notes = []
+    if status.pending:
+        notes.append(f"it keeps waiting for a person; to resume: perdure run -c {status.id}")
+    elif live := sum(task.live for task in status.tasks):
+        notes.append(f"{figures.count(live, 'task')} still running: perdure watch {status.id}")
+    closing = lines.note(f"{status.id} · {lines.usage_summary(status.usage)}")
+    viewer.display.show([*(line(lines.note(note)) for note in notes), line(closing)])

@@ -1,0 +1,106 @@
+"""`perdure schedule`."""
+
+import re
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from perdure.core.errors import InvalidRequest
+from perdure.core.requests import Schedule
+from perdure.core.text import one_line
+from perdure.surfaces.cli import figures, options
+from perdure.surfaces.cli.entry import blocking
+from perdure.surfaces.cli.session import has_state, open_client
+from perdure.surfaces.cli.table import table
+from perdure.surfaces.cli.terminal import emit, emit_json, say
+
+app = Typer()
+_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+@app.command()
+@blocking
+async def add(
+    id: options.ConversationId,
+    text: Annotated[list[str], Argument(metavar="TEXT", help="The message to send each time.")],
+    cron: Annotated[
+        str | None, Option("--cron", metavar="LINE", help='Such as "0 9 * * MON-FRI".')
+    ] = None,
+    every: Annotated[
+        str | None, Option("--every", metavar="TIME", help="Such as 90s, 15m, 1h30m or 7d.")
+    ] = None,
+    time_zone: Annotated[
+        str, Option("--time-zone", "--tz", metavar="ZONE", help="For --cron, such as Europe/Paris.")
+    ] = "UTC",
+    name: Annotated[
+        str | None,
+        Option("--id", metavar="ID", help="The schedule's id.", callback=options.valid_id),
+    ] = None,
+    as_json: options.Json = False,
+    trust: options.Trust = False,
+) -> None:
+    """Send a message to a conversation on a schedule."""
+    if (cron is None) == (every is None):
+        raise InvalidRequest('say when: give either --cron "0 9 * * *" or --every 1h')
+    seconds = None if every is None else read_interval(every)
+    async with open_client(trust) as client:
+        schedule = await client.add_schedule(
+            id, " ".join(text), cron=cron, every_seconds=seconds, time_zone=time_zone, id=name
+        )
+    if as_json:
+        return emit_json(schedule)
+    emit(schedule.id)
+    first = f", next at {figures.local_time(schedule.next_at)}" if schedule.next_at else ""
+    return say(f"Scheduled for {id}: {_when(schedule)}{first}.")
+
+
+@app.command()
+@blocking
+async def ls(as_json: options.Json = False, trust: options.Trust = False) -> None:
+    """List the schedules."""
+    schedules: tuple[Schedule, ...] = ()
+    if has_state():
+        async with open_client(trust, as_is=True) as client:
+            schedules = await client.schedules()
+    if as_json:
+        return emit_json({"schedules": schedules})
+    if not schedules:
+        return say('No schedules. Add one with: perdure schedule add ID "…" --every 1h')
+    rows = (
+        (
+            *(each.id, each.conversation_id, _when(each)),
+            each.next_at and figures.local_time(each.next_at),
+            one_line(each.text, 60),
+        )
+        for each in schedules
+    )
+    return emit(table(("id", "conversation", "when", "next", "message"), rows))
+
+
+@app.command()
+@blocking
+async def rm(
+    name: Annotated[str, Argument(metavar="SCHEDULE", help="From `perdure schedule ls`.")],
+    trust: options.Trust = False,
+) -> None:
+    """Remove a schedule. Its conversation stays."""
+    async with open_client(trust, as_is=True) as client:
+        await client.remove_schedule(name)
+    say(f"Removed the schedule {name}.")
+
+
+def read_interval(text: str) -> float:
+    compact = text.lower().replace(" ", "")
+    number = r"\d{1,12}(?:\.\d{1,6})?"
+    if not re.fullmatch(rf"{number}|(?:{number}[smhdw]){{1,5}}", compact):
+        raise InvalidRequest(f'"{one_line(text, 40)}" is no interval; write 90s, 15m, 1h30m or 7d')
+    parts = re.findall(rf"({number})([smhdw]?)", compact)
+    return sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in parts)
+
+
+def _when(schedule: Schedule) -> str:
+    if schedule.every_seconds is None:
+        return f"{schedule.cron} ({schedule.time_zone})"
+    seconds = schedule.every_seconds
+    unit = next((unit for unit in "dhm" if seconds % _UNIT_SECONDS[unit] == 0), "s")
+    return f"every {seconds / _UNIT_SECONDS[unit]:.10g}{unit}"

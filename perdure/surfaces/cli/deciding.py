@@ -1,0 +1,18 @@
+"""Sending a person's reply to the call that waits for it."""
+
+from perdure.core.requests import Answer, Approval
+from perdure.core.status import Pending
+from perdure.surfaces.client import Client
+
+
+def key_of(pending: Pending) -> tuple[str, str]:
+    """A call id alone will not do: a subagent's calls can have the same ids as its parent's."""
+    return pending.conversation_id, pending.call_id
+
+
+async def decide(client: Client, pending: Pending, reply: Approval | Answer) -> None:
+    owner = client.conversation(pending.conversation_id)
+    if isinstance(reply, Answer):
+        await owner.answer(pending.call_id, reply.text)
+    else:
+        await owner.approve(pending.call_id, reply.decision, reply.reason)

@@ -1,0 +1,1 @@
+"""`perdure demo`: a crash in the middle of real work, and the checks that it cost nothing."""

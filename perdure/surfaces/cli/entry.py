@@ -1,0 +1,49 @@
+"""How a command starts and ends: its event loop, its one error message and its exit status."""
+
+import functools
+import io
+import sys
+from collections.abc import Callable, Coroutine
+
+from perdure.core.errors import PerdureError
+from perdure.surfaces.cli.terminal import say
+
+TYPE_CHECKING = False  # `typing` alone would be a tenth of the time that `perdure ls` takes.
+if TYPE_CHECKING:
+    from typing import Any, ParamSpec, TypeVar
+
+    P = ParamSpec("P")
+    T = TypeVar("T")
+
+COMPLETED, FAILED, BAD_USAGE, WAITING, INTERRUPTED = 0, 1, 2, 3, 130
+
+
+def guarded(command: Callable[[], None]) -> int:
+    """Run a command and give its exit status. Only a bug in perdure shows a traceback."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    try:
+        command()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except PerdureError as error:
+        say(f"perdure: {error.message}")
+        is_callers = error.http_status < 500 and error.http_status != 409
+        return BAD_USAGE if is_callers else FAILED
+    except OSError as error:
+        say(f"perdure: {error}")
+        return FAILED
+    return COMPLETED
+
+
+def blocking(command: "Callable[P, Coroutine[Any, Any, T]]") -> "Callable[P, T]":
+    """Let Typer call an `async def` command."""
+
+    @functools.wraps(command)
+    def run(*args: "P.args", **kwargs: "P.kwargs") -> "T":
+        import asyncio
+
+        return asyncio.run(command(*args, **kwargs))
+
+    return run

@@ -1,0 +1,104 @@
+"""Starting a conversation, or taking up an old one, as `run` and `chat` both do."""
+
+import os
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from perdure.core.errors import ConversationNotFound, InvalidRequest
+from perdure.core.events import TurnStart
+from perdure.core.record import Mode
+from perdure.core.status import Status
+from perdure.surfaces.cli.session import has_state, open_client, project
+from perdure.surfaces.cli.terminal import say
+from perdure.surfaces.client import Client, Conversation
+from perdure.surfaces.server.launch import find_server
+
+RECENT_EVENTS = 500
+
+
+@dataclass(frozen=True)
+class Opening:
+    """What the options ask for."""
+
+    id: str | None
+    agent: str | None
+    model: str | None
+    mode: Mode | None
+    pack: str | None
+    trust_pack: bool = False
+
+
+@asynccontextmanager
+async def opened(opening: Opening, trust: bool) -> AsyncIterator[tuple[Client, Status]]:
+    """What can be refused without a server is refused first, before anything is installed."""
+    if opening.trust_pack and opening.pack is None:
+        raise InvalidRequest("--trust-pack needs --pack")
+    archive = _archive(opening)
+    _require_model(opening)
+    async with open_client(trust) as client:
+        pack = opening.pack
+        if archive is not None:
+            pack = await _upload(client, archive, opening.trust_pack)
+        yield client, await _take_up(client, opening, pack)
+
+
+async def last_turn_start(conversation: Conversation, status: Status) -> int:
+    """The cursor to follow from in order to see the latest turn, or the end of a long one."""
+    earliest = max(status.cursor - RECENT_EVENTS, 0)
+    events = await conversation.log(after=earliest)
+    starts = (event.cursor - 1 for event in events if isinstance(event, TurnStart))
+    return max((cursor for cursor in starts if cursor < status.cursor), default=earliest)
+
+
+async def _take_up(client: Client, opening: Opening, pack: str | None) -> Status:
+    id, agent, model, mode = opening.id, opening.agent, opening.model, opening.mode
+    status = None
+    if id is not None:
+        with suppress(ConversationNotFound):
+            status = await client.conversation(id).status()
+    if status is None:
+        return await client.conversation(
+            id, agent=agent, model=model, mode=mode, pack=pack
+        ).create()
+    if agent or pack:  # These cannot change; the server says so if they differ.
+        await client.conversation(id, agent=agent, pack=pack).create()
+    if model is not None or mode is not None:
+        return await client.conversation(id).change(model=model, mode=mode)
+    return status
+
+
+def _archive(opening: Opening) -> bytes | None:
+    source = opening.pack
+    if source is None or (re.fullmatch("[0-9a-f]{64}", source) and not Path(source).exists()):
+        return None
+    from perdure.packs.files import archive_at
+    from perdure.packs.pack import read_pack
+
+    archive = archive_at(Path(source).expanduser())
+    read_pack(archive, safe=False)  # Only the server knows whom it trusts, so it judges safety.
+    return archive
+
+
+async def _upload(client: Client, archive: bytes, trusted: bool) -> str:
+    params = {"trust": "true" if trusted else None}
+    pack = (await client.request("POST", "/v1/packs", content=archive, params=params)).json()
+    for warning in pack.get("warnings", ()):
+        say(f"! {warning}")
+    return str(pack["digest"])
+
+
+def _require_model(opening: Opening) -> None:
+    if opening.pack or (opening.id and has_state()) or find_server(project(), os.environ):
+        return  # The pack, the conversation or the server's own keys may supply the model.
+    from perdure.providers.registry import Models
+    from perdure.settings.loading import load_settings
+
+    settings = load_settings(Path.cwd())
+    if settings.tool_modules:
+        return  # They may define the agent or its provider, and only the server may run them.
+    agent = settings.agents.get(opening.agent or "default")
+    of_agent = agent.model if agent else None
+    Models(settings).resolve(of_agent if opening.model is None else opening.model)

@@ -1,0 +1,46 @@
+"""The arguments and options that several commands take."""
+
+import re
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+from perdure.core import limits
+from perdure.core.record import Mode
+
+
+def valid_id(value: str | None) -> str | None:
+    if value is not None and not re.fullmatch(limits.ID_PATTERN, value):
+        raise BadParameter("an id is 1 to 128 letters, digits, '.', '_', ':' or '-'")
+    return value
+
+
+ConversationId = Annotated[
+    str, Argument(metavar="ID", help="A conversation, from `perdure ls`.", callback=valid_id)
+]
+Continue = Annotated[
+    str | None,
+    Option(
+        "--conversation",
+        "-c",
+        metavar="ID",
+        help="Continue this conversation, or start one with this id.",
+        callback=valid_id,
+    ),
+]
+AgentName = Annotated[str | None, Option("--agent", metavar="NAME", help="The agent that leads.")]
+ModelName = Annotated[
+    str | None, Option("--model", "-m", metavar="PROVIDER:MODEL", help="The model to use.")
+]
+ModeName = Annotated[
+    Mode | None, Option("--mode", case_sensitive=False, help="Which calls need your approval.")
+]
+PackSource = Annotated[
+    str | None,
+    Option("--pack", metavar="PACK", help="Start from a pack: an archive, a folder or a digest."),
+]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Trust = Annotated[bool, Option("--trust", help="Trust this folder's perdure.toml without asking.")]
+TrustPack = Annotated[
+    bool, Option("--trust-pack", help="Let the pack start processes. This takes an admin.")
+]

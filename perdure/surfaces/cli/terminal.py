@@ -1,0 +1,43 @@
+"""Plain output. Results go to stdout and everything else to stderr, always as printable text."""
+
+import json
+import os
+import sys
+
+from perdure.core.text import printable
+
+_KILLED_BY_SIGPIPE = 141
+
+
+def emit(text: str) -> None:
+    _write(text, is_result=True)
+
+
+def say(text: str) -> None:
+    _write(text, is_result=False)
+
+
+def emit_json(value: object) -> None:
+    """One line of JSON, from records or plain data. It is ASCII, so no terminal can obey it."""
+    emit(json.dumps(value, default=lambda record: record.model_dump(mode="json")))
+
+
+def has_keyboard() -> bool:
+    """Whether a person can be asked. A background job that read the terminal would be stopped."""
+    if sys.stdin is None or not sys.stdin.isatty():
+        return False
+    try:
+        return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
+    except OSError:
+        return True  # It is not our controlling terminal, so job control does not apply.
+
+
+def _write(text: str, *, is_result: bool) -> None:
+    stream = sys.stdout if is_result else sys.stderr
+    try:
+        stream.write(printable(text) + "\n")
+        stream.flush()
+    except BrokenPipeError:
+        # Python flushes again as it exits, and would complain there.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        raise SystemExit(_KILLED_BY_SIGPIPE) from None

@@ -1,0 +1,1 @@
+"""What events, messages and statuses look like. Nothing here does I/O."""

@@ -1,0 +1,118 @@
+"""One line each for calls, messages and totals."""
+
+import json
+import time
+
+from rich.text import Text
+
+from perdure.core.messages import CallStatus, UserMessage
+from perdure.core.record import Json
+from perdure.core.text import one_line, printable
+from perdure.core.usage import Usage
+from perdure.surfaces.cli import figures
+
+_CALL_MARKS: dict[CallStatus, tuple[str, str]] = {
+    "ok": ("✓", "green"),
+    "error": ("✗", "red"),
+    "denied": ("⊘", "yellow"),
+    "interrupted": ("■", "yellow"),
+    "unknown": ("?", "magenta"),
+}
+_SUBJECTS = {
+    "bash": ("command",),
+    "read_file": ("path",),
+    "write_file": ("path",),
+    "edit_file": ("path",),
+    "list_files": ("path", "pattern"),
+    "grep": ("pattern", "path"),
+    "background_task": ("description",),
+    "background_output": ("task_id",),
+    "ask_user": ("question",),
+}
+PERSON = "\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}"
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+
+
+def spinner() -> str:
+    return _SPINNER[int(time.monotonic() * 10) % len(_SPINNER)]
+
+
+def marked(mark: str, style: str, *parts: str | tuple[str, str]) -> Text:
+    """`Text` reads no markup, so with `printable` this is safe for anyone's words."""
+    safe = [printable(p) if isinstance(p, str) else (printable(p[0]), p[1]) for p in parts]
+    return Text.assemble((mark, style), " ", *safe)
+
+
+def note(text: str) -> Text:
+    return marked("·", "dim", (text, "dim"))
+
+
+def warning(text: str) -> Text:
+    return marked("!", "yellow", (text, "yellow"))
+
+
+def failure(text: str) -> Text:
+    return marked("✗", "red", (text, "red"))
+
+
+def subject(name: str, arguments: Json) -> str:
+    """What a call is about, in a few words."""
+    parts = [str(arguments[key]) for key in _SUBJECTS.get(name, ()) if arguments.get(key)]
+    if name not in _SUBJECTS:
+        parts = [
+            f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items()
+        ]
+    return one_line(" ".join(parts), 72)
+
+
+def running_call(name: str, arguments: Json, elapsed: str) -> Text:
+    about = subject(name, arguments)
+    return marked(spinner(), "cyan", (name, "bold"), f" {about}", (f" · {elapsed}", "dim"))
+
+
+def finished_call(
+    name: str, arguments: Json, status: CallStatus, output: str, remark: str = ""
+) -> Text:
+    remarks = [remark] if remark else []
+    if status == "unknown":
+        remarks.append("it may or may not have run")
+    elif status == "interrupted":
+        remarks.append("interrupted")
+    elif status != "ok":
+        # A command's verdict comes at its end, and any other error's at its start.
+        said = output.strip().splitlines() or [status]
+        remarks.append(one_line(said[-1 if (name, status) == ("bash", "error") else 0], 100))
+    title = f" {subject(name, arguments)}".rstrip()
+    tail = "".join(f" · {each}" for each in remarks)
+    return marked(*_CALL_MARKS[status], (name, "bold"), title, (tail, "dim"))
+
+
+def user_message(message: UserMessage) -> Text:
+    line = marked(PERSON, "bold cyan", (message.text.strip().replace("\n", "\n  "), "bold"))
+    if message.author not in (None, "admin"):
+        line.append(f" · {one_line(message.author or '', 40)}", "dim")
+    for file in message.attachments:
+        line.append(f"\n  + {one_line(file.name, 80)}", "dim")
+    return line
+
+
+def simulated_message(message: UserMessage, *, joined: bool | None = None) -> Text:
+    if message.reason == "output_repair":
+        return note("the answer did not fit its schema, so the model was asked again")
+    effect = {True: "joins the turn", False: "wakes the agent", None: "reaches the agent"}[joined]
+    title = one_line(message.title or message.task_id or "a task", 60)
+    return marked("↳", "blue", ("the report of ", "dim"), title, (f" {effect}", "dim"))
+
+
+def usage_summary(usage: Usage) -> str:
+    cached = f" ({figures.tokens(usage.cache_read_tokens)} cached)" * bool(usage.cache_read_tokens)
+    counts = f"{figures.tokens(usage.input_tokens)} in{cached}"
+    counts += f", {figures.tokens(usage.output_tokens)} out"
+    return f"{counts} · {cost(usage)}" if usage.tokens else "no tokens"
+
+
+def cost(usage: Usage) -> str:
+    if usage.cost_usd is not None:
+        return figures.dollars(usage.cost_usd)
+    known = usage.known_cost_usd
+    return f"at least {figures.dollars(known)}" if known else "cost unknown"
