@@ -21,6 +21,13 @@ class OutcomeUnknown(ToolError):
 
 
 @dataclass(frozen=True)
+class AuditNote:
+    call_id: str
+    status: str
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
 class ToolContext:
     """A tool gets one by annotating a parameter with this type."""
 
@@ -37,6 +44,11 @@ class ToolContext:
     """This call's own place for output, outside the workspace. It may not exist yet."""
     earlier_output: Path
     """Holds the folders of all of this conversation's calls. Read tools may look there."""
+    notes: list[AuditNote] = field(default_factory=list, repr=False, compare=False)
+
+    def audit(self, status: str, reason: str | None = None, *, call_id: str | None = None) -> None:
+        """Add a row to the audit trail. It is stored with the call's result."""
+        self.notes.append(AuditNote(call_id or self.call_id, status, reason))
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,47 @@
+"""The places that an agent must not see, and those that it must not change unasked."""
+
+import os
+import sys
+from pathlib import Path
+
+from perdure.settings.schema import Settings
+
+
+def state_folder(settings: Settings, workspace: Path) -> Path:
+    """As much of perdure's home as can be hidden without hiding the workspace."""
+    paths = settings.paths
+    for folder in (paths.home, paths.state.parent):
+        if not workspace.is_relative_to(real(folder)):
+            return real(folder)
+    return real(paths.state)
+
+
+def protected_paths(settings: Settings, workspace: Path) -> dict[Path, str]:
+    """Files and folders whose contents get to run with the user's authority, and what each is."""
+    paths = {
+        settings.paths.settings_file: "perdure's settings file",
+        workspace / ".git": "part of .git",
+    }
+    for entry in settings.tool_modules:
+        for path in _module_paths(settings.folder, entry):
+            paths[path] = "a tool module"
+    return {real(path): what for path, what in paths.items()}
+
+
+def real(path: Path) -> Path:
+    """Unlike `Path.resolve`, this treats a loop of links the same in every Python version."""
+    return Path(os.path.realpath(path))
+
+
+def _module_paths(folder: Path, entry: str) -> list[Path]:
+    if entry.lower().endswith(".py") or "/" in entry:
+        return [folder / Path(entry).expanduser()]
+    parts = entry.split(".")
+    package = folder.joinpath(*parts)
+    paths = [package, package.with_name(f"{package.name}.py")]
+    for depth in range(1, len(parts) + 1):
+        paths.append(folder.joinpath(*parts[:depth], "__init__.py"))
+        # It may have come from elsewhere, such as src/.
+        if file := getattr(sys.modules.get(".".join(parts[:depth])), "__file__", None):
+            paths.append(Path(file))
+    return paths

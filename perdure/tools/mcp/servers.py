@@ -1,0 +1,136 @@
+"""The project's MCP servers: started when first needed, kept, and started again when they die."""
+
+import asyncio
+import contextvars
+import importlib
+import logging
+import time
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any
+
+from perdure.core.record import Json
+from perdure.settings.schema import Settings
+from perdure.tools.mcp.tool import McpTool, Undelivered, UnusableTool
+from perdure.tools.protocol import Result, ToolError
+from perdure.tools.threads import in_thread
+
+if TYPE_CHECKING:
+    from perdure.tools.mcp.connection import Connection
+
+logger = logging.getLogger(__name__)
+
+RELIST_SECONDS = 60.0
+RETRY_SECONDS = 1.0
+
+
+class McpServers:
+    def __init__(self, settings: Settings) -> None:
+        self._servers = [_Server(name, settings) for name in sorted(settings.mcp)]
+
+    async def tools(self) -> dict[str, McpTool]:
+        """The tools last listed. Only the first look at a server is ever waited for."""
+        if first_looks := [look for server in self._servers if (look := server.refresh())]:
+            await asyncio.wait(first_looks)
+        return {tool.spec.name: tool for server in self._servers for tool in server.tools}
+
+    def problems(self) -> list[str]:
+        """Why some server's tools are missing, as of the last look."""
+        return [server.problem for server in self._servers if server.problem]
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*(server.aclose() for server in self._servers))
+
+
+class _Server:
+    def __init__(self, name: str, settings: Settings) -> None:
+        self.tools: list[McpTool] = []
+        self.problem: str | None = None
+        self._name = name
+        self._settings = settings
+        self._connection: Connection | None = None
+        self._connecting: asyncio.Task[Connection] | None = None
+        self._listing: asyncio.Task[None] | None = None
+        self._has_looked = self._is_closed = False
+        self._due = 0.0
+        self._retry_seconds = RETRY_SECONDS
+
+    def refresh(self) -> asyncio.Task[None] | None:
+        """List again in the background if it is time. Returns the first listing, until it ends."""
+        is_idle = self._listing is None or self._listing.done()
+        if is_idle and time.monotonic() >= self._due and not self._is_closed:
+            self._listing = _detached(self._list())
+        return None if self._has_looked else self._listing
+
+    async def call(self, tool: str, arguments: Json) -> Result:
+        try:
+            return await (await self._connected()).call(tool, arguments)
+        except Undelivered:
+            return await (await self._connected()).call(tool, arguments)
+
+    async def aclose(self) -> None:
+        self._is_closed = True
+        if tasks := [task for task in (self._listing, self._connecting) if task]:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+        if self._connection:
+            await self._connection.aclose()
+
+    async def _list(self) -> None:
+        self._due = time.monotonic() + RELIST_SECONDS
+        try:
+            listed = await (await self._connected()).list_tools()
+            self.tools = await in_thread(self._usable, listed)
+            self.problem, self._retry_seconds = None, RETRY_SECONDS
+        except Exception as error:
+            # The tools listed before stay on offer: a call to one starts the server again.
+            if self.problem != str(error):
+                logger.warning("%s", error, exc_info=not isinstance(error, ToolError))
+            self.problem = str(error)
+            self._due = time.monotonic() + self._retry_seconds
+            self._retry_seconds = min(2 * self._retry_seconds, RELIST_SECONDS)
+        finally:
+            self._has_looked = True
+
+    def _usable(self, listed: list[tuple[str, str, Json]]) -> list[McpTool]:
+        table, tools = self._settings.mcp[self._name], []
+        # Sorted, because a change of order would cost the providers' caches.
+        for name, description, schema in sorted(listed, key=lambda entry: entry[0]):
+            try:
+                tools.append(McpTool(self._name, table, name, description, schema, self.call))
+            except UnusableTool as error:
+                logger.log(logging.DEBUG if self.tools else logging.WARNING, "%s", error)
+        return tools
+
+    async def _connected(self) -> "Connection":
+        if self._is_closed:
+            raise ToolError(f'MCP server "{self._name}" was closed, as the worker is stopping.')
+        if self._connection and self._connection.is_sound:
+            return self._connection
+        # Callers share one attempt, and it goes on if one of them is cancelled.
+        if self._connecting is None or self._connecting.done():
+            self._connecting = _detached(self._connect())
+        return await asyncio.shield(self._connecting)
+
+    async def _connect(self) -> "Connection":
+        await in_thread(importlib.import_module, "perdure.tools.mcp.connection")
+        from perdure.tools.mcp.connection import Connection
+
+        if self._connection:
+            if await self._connection.still_answers():
+                return self._connection
+            await self._connection.aclose()
+        self._connection = Connection(self._name, self._settings, self._tools_changed)
+        await self._connection.open()
+        return self._connection
+
+    def _tools_changed(self) -> None:
+        self._due = 0.0
+
+
+def _detached(work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+    """A task that outlives the activity which happened to start it, and so takes no context."""
+    task = asyncio.create_task(work, context=contextvars.Context())
+    # Whoever waited may be gone, and asyncio would log the error as never retrieved.
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return task

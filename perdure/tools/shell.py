@@ -1,0 +1,130 @@
+"""The `bash` tool."""
+
+import math
+import os
+import shutil
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from perdure.core import limits
+from perdure.core.errors import InvalidConfig
+from perdure.core.permissions import Intent
+from perdure.core.text import clean, one_line
+from perdure.settings.schema import Settings
+from perdure.tools.environment import without_secrets
+from perdure.tools.function import FunctionTool
+from perdure.tools.jobs import Job, JobExit
+from perdure.tools.output import ends_of
+from perdure.tools.protocol import JobStarted, OutcomeUnknown, Result, ToolContext, ToolError
+from perdure.tools.sandbox import Sandbox
+from perdure.tools.threads import in_thread
+
+# Linux refuses a single argument of 128 KiB.
+COMMAND_BYTES = 100 * limits.KIB
+Milliseconds = Annotated[int, Field(gt=0, le=limits.LONGEST_WAIT_SECONDS * 1000)]
+
+
+class Bash(FunctionTool[..., Any]):
+    reattaches = True
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(self.bash, risk="exec", timeout=math.inf, workspace=True)
+        self._settings = settings
+        self._environ = without_secrets(settings)
+        self._sandbox = Sandbox(settings) if settings.sandbox else None
+        if self._sandbox:
+            self.spec = self.spec.but(description=f"{self.spec.description}\n{self._sandbox.note}")
+
+    async def bash(
+        self,
+        context: ToolContext,
+        command: str,
+        timeout: Milliseconds | None = None,
+        background: bool = False,
+        description: str = "",
+    ) -> Result | JobStarted:
+        """Run a command with bash, and get its output and exit status.
+
+        Each command starts afresh in the workspace, with no input and no terminal. Processes that
+        it leaves behind are ended, so start servers and long jobs with `background`, not `&`.
+
+        Args:
+            command: The command line.
+            timeout: Milliseconds after which it is ended.
+            background: Return a task id at once. You are told when the command ends.
+            description: What it does, in a few words, for the user.
+        """
+        job = Job(context.folder)
+        usual_seconds = math.inf if background else self._settings.tool_seconds
+        seconds = timeout / 1000 if timeout else usual_seconds
+        if not job.exists():
+            await job.start(
+                await self._argv(context, command),
+                cwd=context.workspace,
+                env={**self._environ, "PWD": str(context.workspace)},
+                output_bytes=self._settings.job_output_bytes,
+                seconds=seconds,
+            )
+        if background:
+            title = one_line(description.strip() or command, limits.TITLE_CHARS)
+            return JobStarted(title, job.output_path)
+        return _result(await job.wait(), ends_of(job.output_path), seconds)
+
+    async def inspect(self, context: ToolContext, arguments: Mapping[str, Any]) -> Intent:
+        command: str = arguments["command"]
+        if not command.strip():
+            raise ToolError("The command is empty.")
+        if clean(command) != command:
+            raise ToolError(
+                "The command holds NUL or broken Unicode. Write such bytes with printf."
+            )
+        if len(command.encode()) > COMMAND_BYTES:
+            raise ToolError(
+                f"The command is over {COMMAND_BYTES:,} bytes. Write it to a file and run that."
+            )
+        return Intent(command=command, preview=command)
+
+    async def stop(self, context: ToolContext) -> str:
+        job = Job(context.folder)
+        await job.stop()
+        return ends_of(job.output_path)
+
+    async def _argv(self, context: ToolContext, command: str) -> list[str]:
+        if not context.workspace.is_dir():
+            raise ToolError(f"The workspace {context.workspace} does not exist on this host.")
+        path = os.pathsep.join(filter(None, (self._environ.get("PATH"), os.defpath)))
+        bash = shutil.which("bash", path=path)
+        if bash is None:
+            raise ToolError("bash is not on this host's PATH. Ask the user to install it.")
+        argv = [bash, "-c", "--", command]
+        if self._sandbox is None:
+            return argv
+        try:
+            return [*await in_thread(self._sandbox.prefix, context.workspace), *argv]
+        except InvalidConfig as error:
+            raise ToolError(f"The command was not run: {error}") from error
+
+
+def _result(ending: JobExit, output: str, seconds: float) -> Result:
+    if ending.code == 0:
+        return Result(output or "[no output]")
+    if output and not output.endswith("\n"):
+        output += "\n"
+    match ending.how:
+        case "exited":
+            closing = f"exit status {ending.code}"
+        case "timed_out":
+            closing = (
+                f"timed out after {seconds * 1000:,.0f} milliseconds and was ended; "
+                "give a longer timeout, or use background"
+            )
+        case "stopped":
+            closing = "stopped before it finished"
+        case "lost":
+            raise OutcomeUnknown(
+                f"{output}[The command was lost: its host restarted or its supervisor was killed. "
+                "It has ended, and how far it got is unknown. Check before repeating it.]"
+            )
+    return Result(f"{output}[{closing}]", is_error=True)
