@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import assert_never
 
-from perdure.core import tokens
+from perdure.core import sizing
 from perdure.core.compaction import Summary
 from perdure.core.messages import (
     AssistantMessage,
@@ -167,9 +167,9 @@ class Prompt:
         self.steps.append(Step(self.position, len(self._entries), self.estimate, said))
 
     def _count(self, text: str) -> None:
-        count = tokens.estimate(text) + _ENTRY_TOKENS
+        count = sizing.estimate(text) + _ENTRY_TOKENS
         self.estimate += count
-        self.size += count * tokens.BYTES_PER_TOKEN
+        self.size += count * sizing.BYTES_PER_TOKEN
 
     def _with_attachments(
         self, message: UserMessage | ToolMessage, files: Mapping[str, ReadFile]
@@ -202,7 +202,7 @@ class Prompt:
     def _clipped(self, text: str) -> str:
         if self._clip_tokens is None:
             return text
-        return tokens.clip(text, self._clip_tokens, "too long for the context window")
+        return sizing.clip(text, self._clip_tokens, "too long for the context window")
 
     def _clipped_call(self, call: CallRequest) -> CallRequest:
         if self._clip_tokens is None:

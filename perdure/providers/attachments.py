@@ -8,7 +8,7 @@ import logging
 import warnings
 from typing import TYPE_CHECKING
 
-from perdure.core import limits, tokens
+from perdure.core import limits, sizing
 from perdure.core.errors import InvalidRequest, TooLarge
 from perdure.core.messages import Attachment
 from perdure.core.model import Media
@@ -195,5 +195,5 @@ def _read_pdf(name: str, data: bytes) -> ReadFile:
         text += f"\n\n[The last {count - len(pages):,} of {count:,} pages are left out.]"
     if not is_sound or reader.is_encrypted or count > _SENDABLE_PDF_PAGES:
         return ReadFile(text)
-    media_tokens = tokens.estimate(text) + count * _PAGE_PICTURE_TOKENS
+    media_tokens = sizing.estimate(text) + count * _PAGE_PICTURE_TOKENS
     return ReadFile(text, Media(name, PDF, data), media_tokens)

@@ -227,7 +227,7 @@ class _ChatAssembly(Assembly):
         name, arguments = function.get("name") or "", function.get("arguments")
         call = self._call_continued(index, call_id, name)
         if call and self._begins_another(call, name, arguments):
-            call, name = None, name or call.name
+            name, call = name or call.name, None
         if call is None:
             call = self.open_call(call_id, name)
             self._named_again = False

@@ -5,7 +5,8 @@ Posting bytes and reading the raw response keeps their transport and leaves out 
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import httpx2
@@ -55,21 +56,24 @@ class SdkClient:
         self._options = {"headers": headers, "follow_redirects": False}
 
     async def post(self, path: str, body: bytes) -> httpx2.Response:
-        """Returns once the headers are in. Raises `ModelError` or httpx's own errors."""
+        """Returns once the headers are in."""
+        response: httpx2.Response = await self._sdk.post(
+            path, cast_to=httpx2.Response, content=body, stream=True, options=self._options
+        )
+        return response
+
+    @contextmanager
+    def plain_errors(self) -> Iterator[None]:
+        """Turn the SDK's errors, from sending or reading, into `ModelError` or httpx's own."""
         try:
-            response: httpx2.Response = await self._sdk.post(
-                path, cast_to=httpx2.Response, content=body, stream=True, options=self._options
-            )
+            yield
         except self._errors.APIStatusError as error:
             raise classify(error.status_code, error.body, error.response.headers) from None
         except self._errors.APIConnectionError as error:
             cause = error.__cause__
-            raise (
-                cause
-                if isinstance(cause, httpx2.HTTPError)
-                else httpx2.ConnectError(str(cause or error))
-            ) from None
-        return response
+            if not isinstance(cause, httpx2.HTTPError):
+                cause = httpx2.TransportError(str(cause or error))
+            raise cause from None
 
     async def aclose(self) -> None:
         await self._sdk.close()

@@ -22,7 +22,7 @@ _OVERFLOW = re.compile(
 )
 _RETIRED = re.compile(
     r"model_not_found|model_decommissioned|deploymentnotfound|not a valid model|model not exist"
-    r"|model\b.{0,120}(not found|does not exist|deprecated|decommissioned|retired|no longer)"
+    r"|model:? (\S+ )?(is |was |has been )?(not found|does not exist|deprecated|retired|no longer)"
 )
 _AUTH = re.compile(r"authentication_error|permission_error|invalid_api_key|api.key.(not |in)valid")
 _REJECTED = re.compile(r"invalid_request|invalid_prompt|invalid_image|_policy|content_filter")

@@ -27,7 +27,7 @@ KEEP_ALIVE_PATIENCE = 4
 _TRAILER_SECONDS = 1.0
 _DRAIN_SECONDS = 1.0
 _EVENT_BYTES = 32 * limits.MIB
-_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 
 
 class WireFormat(Protocol):
@@ -78,8 +78,9 @@ class StreamingProvider:
         body, assembly = self._format.body(request), self._format.assembly(draft)
         try:
             try:
-                await self._stream(body, assembly)
-            except (ModelError, httpx2.HTTPError, OSError, *_MALFORMED):
+                with self._client.plain_errors():
+                    await self._stream(body, assembly)
+            except (ModelError, httpx2.HTTPError, OSError, *MALFORMED):
                 # Whatever goes wrong after the finish marker, the answer is whole.
                 if assembly.finish is None:
                     raise
@@ -93,7 +94,7 @@ class StreamingProvider:
             message = f"no answer for {self._silence:g} s (model_silence_seconds)"
         except (httpx2.HTTPError, OSError) as error:
             message = f"the connection broke ({str(error) or type(error).__name__})"
-        except _MALFORMED as error:
+        except MALFORMED as error:
             message = f"the stream is not in the {self._endpoint.api} format ({error!r})"
         raise ModelError("transient", message)
 
@@ -153,7 +154,7 @@ class StreamingProvider:
 
 async def _drain(response: httpx2.Response, events: Events) -> None:
     try:
-        with suppress(httpx2.HTTPError, OSError):
+        with suppress(Exception):  # The reply is in; at worst the connection is not reused.
             async with asyncio.timeout(_DRAIN_SECONDS):
                 async for _ in events:
                     pass
@@ -162,6 +163,6 @@ async def _drain(response: httpx2.Response, events: Events) -> None:
 
 
 async def _close(response: httpx2.Response, events: Events) -> None:
-    with suppress(httpx2.HTTPError, OSError):
+    with suppress(Exception):  # It must not hide why the stream is being closed.
         await events.aclose()
         await response.aclose()
