@@ -1,6 +1,8 @@
-"""Deciding what a summary replaces, and what it must keep."""
+"""What a compaction leaves in place of the front of the transcript."""
 
-from perdure.core.record import Record
+import json
+
+from perdure.core.record import Json, Record
 
 
 class Summary(Record):
@@ -16,6 +18,8 @@ class Summary(Record):
     """What people wrote in the replaced part, so that no instruction hangs on the summariser."""
     tasks: tuple[str, ...] = ()
     """One line for each task that was live."""
+    output_schema: Json | None = None
+    """Of the turn that was open, if the message that asked for it was replaced."""
     clip_tokens: int | None = None
     """The most that is sent of any one message up to `made_after`."""
 
@@ -29,9 +33,18 @@ class Summary(Record):
         if self.said:
             quoted = "\n".join(f"<message>{text}</message>" for text in self.said)
             sections.append(
-                "The user wrote these in that part, oldest first. They have been dealt with, "
-                f"but any standing instruction in them still holds.\n{quoted}"
+                "Some of what the user wrote in that part, oldest first. Do not answer it again, "
+                f"but keep to any standing instruction in it.\n{quoted}"
             )
         if self.tasks:
             sections.append("Background tasks that were still running:\n" + "\n".join(self.tasks))
+        if self.output_schema is not None:
+            sections.append(f"For the request in hand only: {ask_for(self.output_schema)}")
         return "\n\n".join(sections)
+
+
+def ask_for(output_schema: Json) -> str:
+    return (
+        "When you have finished, answer with one JSON value that fits this JSON Schema, "
+        f"and nothing else:\n{json.dumps(output_schema)}"
+    )

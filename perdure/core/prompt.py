@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import assert_never
 
 from perdure.core import sizing
-from perdure.core.compaction import Summary
+from perdure.core.compaction import Summary, ask_for
 from perdure.core.messages import (
     AssistantMessage,
     Attachment,
@@ -21,6 +21,7 @@ from perdure.core.model import AssistantEntry, Entry, Media, ModelFacts, ResultE
 _CARRY_ON = UserEntry("Continue.")
 _NO_RESULT = "No result was recorded for this call. It may or may not have run."
 _ENTRY_TOKENS = 4
+_ENTRY_BYTES = 300
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Step:
     """Of its first message."""
     first_entry: int
     estimate_before: int
+    is_reply: bool
     said: str | None = None
     """The text, when a person wrote it."""
 
@@ -60,6 +62,11 @@ class Prompt:
         self.steps: list[Step] = []
         self.estimate = 0
         """The entries' tokens, going by their length alone."""
+        self.estimates: list[int] = []
+        """The same for each entry that came from a message."""
+        self.chars = 0
+        self.notices: dict[str, Notice] = {}
+        """The latest of each kind, so that none is given over and over."""
         self.counted: tuple[int, int] | None = None
         """The provider's count of the latest request, and `estimate` as it was for that one."""
         self.size = 0
@@ -70,11 +77,17 @@ class Prompt:
         if opening := self.summary.render():
             self._entries.append(UserEntry(opening))
             self._count(opening)
+            self.estimates.clear()
 
     @property
     def entries(self) -> list[Entry]:
         """Every call has its result, and the last word is never the model's."""
         return self._entries + self._closing()
+
+    @property
+    def has_open_calls(self) -> bool:
+        """It ends with results that the model has not seen."""
+        return bool(self._open_calls)
 
     def extend(self, messages: Sequence[Message], files: Mapping[str, ReadFile]) -> None:
         for message in messages:
@@ -89,28 +102,25 @@ class Prompt:
                 case ToolMessage():
                     self._add_result(message, files)
                 case Notice():
-                    pass
+                    self.notices[message.kind] = message
                 case _:
                     assert_never(message)
 
     def _add_user(self, message: UserMessage, files: Mapping[str, ReadFile]) -> None:
         if self._open_calls:
             self._close()
-        self._begin_step(None if message.simulated else message.text)
-        text, media = self._with_attachments(message, files)
+        self._begin_step(False, None if message.simulated else message.text)
+        text, media, media_tokens = self._with_attachments(message, files)
         if message.output_schema is not None:
-            text += (
-                "\n\nWhen you have finished, answer with one JSON value that fits this JSON "
-                f"Schema, and nothing else:\n{json.dumps(message.output_schema)}"
-            )
+            text += f"\n\n{ask_for(message.output_schema)}"
         self._entries.append(UserEntry(text if text.strip() else "(empty message)", media))
-        self._count(text)
+        self._count(text, media_tokens)
 
     def _add_reply(self, message: AssistantMessage) -> None:
         if message.partial or not (message.text.strip() or message.calls):
             return
         self._close()
-        self._begin_step(None)
+        self._begin_step(True)
         same_prefix = (
             message.model == self.model
             and message.brief == self.brief_digest
@@ -137,7 +147,7 @@ class Prompt:
             return
         if all(call.call_id != message.call_id for call in self._open_calls):
             return
-        text, media = self._with_attachments(message, files)
+        text, media, media_tokens = self._with_attachments(message, files)
         self._results[message.call_id] = ResultEntry(
             message.call_id,
             message.name,
@@ -145,7 +155,7 @@ class Prompt:
             is_error=message.status != "ok",
             media=media,
         )
-        self._count(text)
+        self._count(text, media_tokens)
 
     def _closing(self) -> list[Entry]:
         """What has to follow the entries before a model may speak."""
@@ -163,34 +173,34 @@ class Prompt:
         self._entries += self._closing()
         self._open_calls, self._results = (), {}
 
-    def _begin_step(self, said: str | None) -> None:
-        self.steps.append(Step(self.position, len(self._entries), self.estimate, said))
+    def _begin_step(self, is_reply: bool, said: str | None = None) -> None:
+        self.steps.append(Step(self.position, len(self._entries), self.estimate, is_reply, said))
 
-    def _count(self, text: str) -> None:
-        count = sizing.estimate(text) + _ENTRY_TOKENS
-        self.estimate += count
-        self.size += count * sizing.BYTES_PER_TOKEN
+    def _count(self, text: str, media_tokens: int = 0) -> None:
+        text_tokens = sizing.estimate(text) + _ENTRY_TOKENS
+        self.estimates.append(text_tokens + media_tokens)
+        self.estimate += text_tokens + media_tokens
+        self.chars += len(text)
+        self.size += text_tokens * sizing.BYTES_PER_TOKEN + _ENTRY_BYTES
 
     def _with_attachments(
         self, message: UserMessage | ToolMessage, files: Mapping[str, ReadFile]
-    ) -> tuple[str, tuple[Media, ...]]:
+    ) -> tuple[str, tuple[Media, ...], int]:
         parts = [message.text] if message.text else []
-        media = []
-        room = self._clip_tokens
+        media, media_tokens, room = [], 0, self._clip_tokens
         for attachment in message.attachments:
             file = files.get(attachment.digest) or ReadFile("[The file is no longer stored.]")
-            fits = room is None or file.media_tokens <= room
-            if not (file.media and fits and self._can_read(file.media)):
-                parts.append(_as_text(attachment, file.text))
-            else:
+            fits = room is None or media_tokens + file.media_tokens <= room
+            if file.media and fits and self._can_read(file.media):
                 media.append(Media(attachment.name, file.media.media_type, file.media.data))
-                self.estimate += file.media_tokens
+                media_tokens += file.media_tokens
                 self.size += len(file.media.data)
-                room = room and room - file.media_tokens
+            else:
+                parts.append(_as_text(attachment, file.text))
         text = self._clipped("\n\n".join(parts))
         if media and not text.strip():
             text = "Attached: " + ", ".join(item.name for item in media)
-        return text, tuple(media)
+        return text, tuple(media), media_tokens
 
     def _can_read(self, media: Media) -> bool:
         return self.facts.pdf if media.media_type == "application/pdf" else self.facts.vision

@@ -84,7 +84,7 @@ class StreamingProvider:
                 # Whatever goes wrong after the finish marker, the answer is whole.
                 if assembly.finish is None:
                     raise
-            return assembly.reply()
+            return _with_true_finish(assembly.reply(), request)
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             message = (
                 f"cannot connect to {self._endpoint.address} ({str(error) or 'timed out'}); "
@@ -150,6 +150,12 @@ class StreamingProvider:
                 elif not was_finished and clock() - renewed > self._silence / 4:
                     renewed = clock()
                     deadline.reschedule(renewed + patience)
+
+
+def _with_true_finish(reply: ModelReply, request: ModelRequest) -> ModelReply:
+    """llama.cpp's Responses calls a reply completed when it ran into the limit."""
+    at_limit = reply.finish == "stop" and reply.usage.output_tokens == request.max_tokens
+    return replace(reply, finish="length") if at_limit else reply
 
 
 async def _drain(response: httpx2.Response, events: Events) -> None:

@@ -1,0 +1,128 @@
+"""Keeping a prompt inside the context window: when to compact, and what to keep.
+
+Sizes here are in the units of `sizing.estimate`. The provider's own count sets their scale.
+"""
+
+import re
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from perdure.core import sizing
+from perdure.core.prompt import Prompt
+
+FULL = 0.8
+"""The share of the window at which a prompt is compacted."""
+_TOO_FULL_TO_ANSWER = 0.9
+_AFTER_OVERFLOW = 0.7
+_KEPT_SHARE = 0.25
+_QUOTED_SHARE = 0.1
+_MOST_QUOTED = 8000
+_LONG_QUOTE = 250
+_LEAST_CLIP = 50
+# English takes about four characters a token, and little real text takes more than nine.
+_BELIEVABLE = 0.45
+_NOTICEABLE_LOSS = 2000
+
+_STATED_WINDOW = re.compile(
+    r"(?:context (?:length|size|window)(?: is| of)? \(?|tokens > )(\d{3,9})"
+)
+_SOUNDS_STANDING = re.compile(
+    r"\b(always|never|from now on|whenever|remember|must|do not|don't|rule|standing)\b", re.I
+)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A prompt, measured against a window."""
+
+    prompt: Prompt
+    brief_tokens: int
+
+    @property
+    def estimate(self) -> int:
+        return self.brief_tokens + self.prompt.estimate
+
+    @property
+    def tokens(self) -> int:
+        """What the provider last counted, and a guess at what has been added since."""
+        if self.prompt.counted:
+            counted, estimate_then = self.prompt.counted
+            # A server that drops the front of a prompt counts only what it kept.
+            if counted >= _BELIEVABLE * (self.brief_tokens + estimate_then):
+                return counted + self.prompt.estimate - estimate_then
+        return self.estimate
+
+    @property
+    def is_full(self) -> bool:
+        window = self.prompt.facts.context_window
+        return window is not None and self.tokens >= FULL * window
+
+    def window(self, overflow: str | None = None) -> int | None:
+        """The window to fit into. `overflow` is the provider's complaint about this prompt."""
+        known = self.prompt.facts.context_window
+        bounds = [known * self.estimate // max(self.tokens, 1)] if known else []
+        if overflow is not None:
+            stated = _STATED_WINDOW.search(overflow)
+            # A stated window that the prompt seemed to fit shows only that the estimate is low.
+            if stated and int(stated[1]) < self.estimate:
+                bounds.append(int(stated[1]))
+            else:
+                bounds.append(self.brief_tokens + int(self.prompt.estimate * _AFTER_OVERFLOW))
+        return min(bounds, default=None)
+
+    def steps_to_replace(self, window: int | None) -> int:
+        """How many of the oldest steps a summary should replace. With no window, all it can."""
+        steps, total = self.prompt.steps, self.prompt.estimate
+        room = max((window or 0) - self.brief_tokens, 0)
+        least_before = total - room * _KEPT_SHARE
+        recent = bisect_left(steps, least_before, key=lambda step: step.estimate_before)
+        most_unanswered = max(room // (4 * _LEAST_CLIP), 1) if window else len(steps)
+        return max(min(recent, self._first_unanswered(most_unanswered)), 0)
+
+    def _first_unanswered(self, most: int) -> int:
+        """What the model has yet to respond to is kept as it is."""
+        steps = self.prompt.steps
+        first = len(steps)
+        while first and not steps[first - 1].is_reply and len(steps) - first < most:
+            first -= 1
+        awaits_reply = first == len(steps) and self.prompt.has_open_calls
+        return first - 1 if awaits_reply else first
+
+    def clip_tokens(self, window: int) -> int | None:
+        """The most that any message may take, if they do not fit whole."""
+        if self.estimate <= _TOO_FULL_TO_ANSWER * window:
+            return None
+        sizes = sorted(self.prompt.estimates)
+        # Short of FULL, so that the reply does not set off another compaction at once.
+        room = int(window * _AFTER_OVERFLOW) - (self.estimate - sum(sizes))
+        for at, size in enumerate(sizes):
+            share = max(room // (len(sizes) - at), _LEAST_CLIP)
+            if size > share:
+                return share
+            room -= size
+        return None
+
+    def was_truncated(self, counted: int) -> bool:
+        """Whether a server that counted this many tokens cannot have read the whole prompt."""
+        sent = self.prompt.chars // sizing.BYTES_PER_TOKEN
+        is_far_short = 0 < counted < _BELIEVABLE * (self.brief_tokens + sent)
+        return is_far_short and sent - counted > _NOTICEABLE_LOSS
+
+
+def choose_quotes(said: Sequence[str], room: int) -> tuple[str, ...]:
+    """Which of people's messages go on word for word, oldest first, and how much of each."""
+    budget = min(int(room * _QUOTED_SHARE), _MOST_QUOTED)
+    texts = list(dict.fromkeys(text for text in said if text.strip()))
+    standing = [at for at, text in enumerate(texts) if _SOUNDS_STANDING.search(text)]
+    short = [at for at, text in enumerate(texts) if sizing.estimate(text) <= _LONG_QUOTE]
+    # The first sets the task, and the last may be the one that is being worked on.
+    ends = [0, len(texts) - 1] if texts else []
+    longest = max(budget // 4, _LEAST_CLIP)
+    chosen: dict[int, str] = {}
+    for at in dict.fromkeys([*ends, *reversed(standing), *reversed(short)]):
+        quote = sizing.clip(texts[at], longest if at in ends else min(longest, _LONG_QUOTE))
+        cost = sizing.estimate(f"<message>{quote}</message>")
+        if cost <= budget or at == 0:
+            chosen[at], budget = quote, budget - cost
+    return tuple(chosen[at] for at in sorted(chosen))
