@@ -7,13 +7,14 @@ allowed, which means that a person is asked.
 import re
 import shlex
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 # Inside double quotes, bash and shlex agree about every escape but those of $ and `.
 _PLAIN = re.compile(r"""(?:[^;&|<>(){}$`\\'"]|\\.|'[^']*'|"(?:[^$`\\"]|\\[^$`])*+")*+""")
-_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:[^\\"]|\\.)*+\"""")
+_QUOTED = r"""\\.|'[^']*'|"(?:[^\\"]|\\.)*+\""""
+_WORD = re.compile(rf"(?:{_QUOTED}|[^ \t])++")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_COMMENT = re.compile(r"(?:^|[ \t])#")
-_GLOB = re.compile(r"[*?\[]")
+_EXPANDS = re.compile(r"[*?\[~]")
 
 _PYTHON = re.compile(r"(?:i?python|pypy)[\d.]*[dtw]?")
 _INTERPRETER = re.compile(
@@ -25,62 +26,69 @@ _CODE_MODULES = {"timeit", "pdb", "code"}
 _HARMLESS_OPTIONS = {"--version", "--help", "--test", "-u", "-V", "-O"}
 
 
+class _Word(NamedTuple):
+    text: str
+    pattern: str | None
+    """The word as it was written, if bash would expand it as a glob or a home folder."""
+
+
 def is_allowed(command: str, allow_commands: Collection[str]) -> bool:
-    words = words_of(command)
-    if not words:
-        return False
-    for entry in allow_commands:
-        leading = words_of(entry)
-        if not leading or words[: len(leading)] != leading:
-            continue
-        if _has_glob(entry):
-            continue  # What it would run depends on the files that happen to exist.
-        if words == leading or not _may_run_inline_code(words, len(leading), _has_glob(command)):
-            return True
-    return False
+    words = _parse(command)
+    return any(
+        words[: len(leading)] == leading
+        and (words == leading or not _may_run_inline_code(words, len(leading)))
+        for leading in map(_parse, allow_commands)
+        if leading
+    )
 
 
-def words_of(command: str) -> list[str] | None:
-    """The words of one simple command, or None if bash would see anything more in the text."""
+def words_of(command: str) -> list[str]:
+    """The words of one simple command, or none if bash would see anything more in the text."""
+    return [word.text for word in _parse(command)]
+
+
+def _parse(command: str) -> list[_Word]:
     if _CONTROL.search(command) or not _PLAIN.fullmatch(command):
-        return None
-    if _COMMENT.search(_QUOTED.sub("x", command)):
-        return None
-    return shlex.split(command)
+        return []
+    words = []
+    for written in _WORD.findall(command):
+        if written.startswith("#"):
+            return []
+        expands = _EXPANDS.search(re.sub(_QUOTED, "", written))
+        words.append(_Word(shlex.split(written)[0], written if expands else None))
+    return words
 
 
-def _has_glob(command: str) -> bool:
-    return bool(_GLOB.search(_QUOTED.sub("x", command)))
-
-
-def _may_run_inline_code(words: Sequence[str], listed: int, has_glob: bool) -> bool:
+def _may_run_inline_code(words: Sequence[_Word], listed: int) -> bool:
     """Every word is tried as the program, because of wrappers such as `uv run` and `env`."""
     for index, word in enumerate(words):
-        program = word.rpartition("/")[2].lower()
+        program = word.text.rpartition("/")[2].lower()
         if program in _TAKES_ONLY_CODE and index + 1 < len(words):
             return True
         if _INTERPRETER.fullmatch(program) and not _runs_a_file(
-            program, words[index + 1 :], listed - index - 1, has_glob
+            program, words[index + 1 :], listed - index - 1
         ):
             return True
     return False
 
 
-def _runs_a_file(program: str, arguments: Sequence[str], listed: int, has_glob: bool) -> bool:
+def _runs_a_file(program: str, arguments: Sequence[_Word], listed: int) -> bool:
     """Interpreters have too many ways to take code to name them, so any unknown option counts."""
     may_be_a_value = False
-    for index, word in enumerate(arguments):
-        if word == "eval" or word.startswith("data:") or (has_glob and _GLOB.search(word)):
-            return False  # A glob could match a file named "-c".
+    for index, (word, pattern) in enumerate(arguments):
+        # A glob could match a file named "-c".
+        if word == "eval" or word.startswith("data:") or (pattern and word[0] in "*?["):
+            return False
         if word == "-m" and _PYTHON.fullmatch(program):
-            return not _CODE_MODULES.intersection(arguments[index + 1 : index + 2])
+            module = arguments[index + 1 : index + 2]
+            return not any(name.text in _CODE_MODULES or name.pattern for name in module)
         if word in _HARMLESS_OPTIONS:
             continue
         if word.startswith(("-", "+")):
             if index + 1 >= listed:
                 return False  # The setting does not spell out both the option and its value.
             may_be_a_value = True
-        elif may_be_a_value and index < listed and "." not in word:
+        elif may_be_a_value:
             may_be_a_value = False
         else:
             return True

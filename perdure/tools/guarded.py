@@ -35,13 +35,18 @@ def real(path: Path) -> Path:
 
 def _module_paths(folder: Path, entry: str) -> list[Path]:
     if entry.lower().endswith(".py") or "/" in entry:
-        return [folder / Path(entry).expanduser()]
+        return _with_stand_ins(folder / Path(entry).expanduser())
     parts = entry.split(".")
     package = folder.joinpath(*parts)
-    paths = [package, package.with_name(f"{package.name}.py")]
+    paths = [package, *_with_stand_ins(package.with_name(f"{package.name}.py"))]
     for depth in range(1, len(parts) + 1):
         paths.append(folder.joinpath(*parts[:depth], "__init__.py"))
         # It may have come from elsewhere, such as src/.
         if file := getattr(sys.modules.get(".".join(parts[:depth])), "__file__", None):
             paths.append(Path(file))
     return paths
+
+
+def _with_stand_ins(file: Path) -> list[Path]:
+    """Python would rather load a package of the same name, or bytecode, than the file."""
+    return [file, file.with_suffix("") / "__init__.py", file.parent / "__pycache__"]

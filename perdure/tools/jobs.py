@@ -83,9 +83,7 @@ class Job:
 
     async def wait(self) -> JobExit:
         """Wait for the end. To cancel this is to leave the job running."""
-        while self._exit() is None and self.is_running():
-            await self._next_change()
-        # Read again: the supervisor may have finished between those two looks.
+        await self._until_over()
         ending = self._exit()
         if ending is None:
             await in_thread(self._end_orphans)
@@ -141,21 +139,21 @@ class Job:
         os.close(control)
         return True
 
-    async def _next_change(self) -> None:
+    async def _until_over(self) -> None:
         try:
             ended = os.open(self.folder / ENDED, os.O_RDONLY | os.O_NONBLOCK)
-        except FileNotFoundError:
-            await asyncio.sleep(0.01)  # The supervisor is tidying up.
+        except (FileNotFoundError, NotADirectoryError):
             return
         loop, changed = asyncio.get_running_loop(), asyncio.Event()
         loop.add_reader(ended, changed.set)
-        timer = loop.call_later(_LOOK_AGAIN_SECONDS, changed.set)
         try:
-            # An end that came before the FIFO was open would not show on it.
-            if self._exit() is None and self.is_running():
-                await changed.wait()
+            # Look first: an end that came before the FIFO was open does not show on it.
+            while self._exit() is None and self.is_running():
+                changed.clear()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_LOOK_AGAIN_SECONDS):
+                        await changed.wait()
         finally:
-            timer.cancel()
             loop.remove_reader(ended)
             os.close(ended)
 

@@ -131,5 +131,7 @@ def _read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
     notes = {p.arg_name: " ".join((p.description or "").split()) for p in parsed.params}
     if not notes:
         return text, {}
-    parsed.meta = [part for part in parsed.meta if part not in parsed.params]
-    return docstring_parser.compose(parsed).strip(), notes
+    summary = [parsed.short_description, parsed.long_description]
+    if parsed.returns and parsed.returns.description:
+        summary.append(f"Returns: {parsed.returns.description}")
+    return "\n\n".join(filter(None, summary)), notes

@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 PLACES = (".agents/skills", ".claude/skills", "skills")
 SKILLS = 200
 SKILL_BYTES = 256 * limits.KIB
+_BRACKETS = 100
 _NAME_CHARS = 64
 _DESCRIPTION_CHARS = 1024
 _FRONT_MATTER_BYTES = 16 * limits.KIB
@@ -143,9 +144,11 @@ def _split(text: str) -> tuple[str, str]:
 def _fields(front_matter: str) -> dict[str, str]:
     import yaml
 
+    # The parser's time grows with the square of the depth.
+    is_deep = front_matter.count("[") + front_matter.count("{") > _BRACKETS
     with suppress(yaml.YAMLError, RecursionError, ValueError):
         # This loader leaves every value as text, so a skill may be named "no" or "1.10".
-        table = yaml.load(front_matter, yaml.BaseLoader)
+        table = None if is_deep else yaml.load(front_matter, yaml.BaseLoader)
         if isinstance(table, dict):
             fields = {key.lower(): value for key, value in table.items() if isinstance(value, str)}
             if "description" in fields:

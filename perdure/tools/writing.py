@@ -27,6 +27,7 @@ FILE_BYTES = 16 * limits.MIB
 # difflib is quadratic at best, so a larger change is shown as lines out and lines in.
 _DIFF_LINES = 1000
 _CONTEXT_LINES = 3
+_LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
 # Subagents share a workspace, and two edits of one file must both last.
 _LOCKS = [threading.Lock() for _ in range(64)]
 
@@ -67,7 +68,8 @@ class _Writer(FunctionTool[..., str]):
         path = Workspace(self._settings, context).writable(name)
         with explaining(name), _LOCKS[hash(path) % len(_LOCKS)]:
             before = _load(name, path)
-            data = before.form.encode(self._revise(before, **arguments))
+            text = self._revise(before, **arguments)
+            data = (before.form if before.form.can_hold(text) else Form()).encode(text)
             if len(data) > FILE_BYTES:
                 raise _too_large(name)
             _replace(path, data, before.status)
@@ -118,30 +120,30 @@ class EditFile(_Writer):
             raise ToolError(f"{name} is binary, and edit_file changes only text.")
         if not arguments["old"]:
             raise ToolError("`old` is empty. Quote the text to replace, or use write_file.")
-        old = _as_in(text, arguments["old"])
-        if old is None:
+        # The model is shown plain newlines, whatever the file has.
+        old = re.compile(_LINE_END.join(map(re.escape, re.split(_LINE_END, arguments["old"]))))
+        first = old.search(text)
+        if first is None:
             raise ToolError(
                 f"`old` is not in {name}. It must match exactly, white space included; "
                 "read the file again."
             )
-        if not arguments["replace_all"] and text.find(old) != text.rfind(old):
+        count = sum(1 for _ in old.finditer(text))
+        if not arguments["replace_all"] and old.search(text, first.start() + 1):
             raise ToolError(
-                f"`old` occurs {max(2, text.count(old))} times in {name}. Quote more of the text "
+                f"`old` occurs {max(2, count)} times in {name}. Quote more of the text "
                 "around it, or set replace_all."
             )
-        new = with_line_ends_of(old if "\n" in old else text, clean(arguments["new"]))
-        if len(text) + text.count(old) * (len(new) - len(old)) > FILE_BYTES:
+        model = first[0] if re.search(_LINE_END, first[0]) else text
+        new = with_line_ends_of(model, clean(arguments["new"]))
+        if len(text) + count * (len(new) - len(first[0])) > FILE_BYTES:
             raise _too_large(name)
-        return text.replace(old, new)
-
-
-def _as_in(text: str, quoted: str) -> str | None:
-    """`quoted` as the file spells it. The model is shown plain newlines, whatever the file has."""
-    if "\r" in text:
-        lines = re.split(r"\r\n|\r|\n", quoted)
-        match = re.search(r"(?:\r\n|\r(?!\n)|\n)".join(map(re.escape, lines)), text)
-        return match[0] if match else None
-    return quoted if quoted in text else None
+        if not before.form.can_hold(new):
+            raise ToolError(
+                f"{name} is not UTF-8, and its encoding lacks some character of `new`. "
+                "Convert it first, with iconv."
+            )
+        return old.sub(lambda _: new, text)
 
 
 def _load(name: str, path: Path) -> _Content:

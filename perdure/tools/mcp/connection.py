@@ -1,6 +1,7 @@
 """One connection to an MCP server, over stdio or streamable HTTP."""
 
 import asyncio
+import logging
 import os
 import re
 from collections.abc import AsyncIterator, Callable
@@ -29,6 +30,8 @@ from perdure.tools.mcp.results import as_result
 from perdure.tools.mcp.tool import Undelivered
 from perdure.tools.output import tail_of
 from perdure.tools.protocol import OutcomeUnknown, Result, ToolError
+
+logger = logging.getLogger(__name__)
 
 TOOLS = 500
 # A short limit on calls should not rule out a server that is slow to start, as with npx or uvx.
@@ -188,7 +191,9 @@ class Connection:
                     async for message in incoming:
                         await relay.send(message)
                 except (anyio.BrokenResourceError, anyio.ClosedResourceError):
-                    pass
+                    return
+                if self._is_open:
+                    logger.warning("%s stopped.%s", self._label, self._last_words())
                 self._is_open = False
 
         with self._log.open("w" if is_long else "a") as log, relayed:

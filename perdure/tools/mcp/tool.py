@@ -61,7 +61,7 @@ class McpTool(Tool):
         except (SchemaError, ValueError, TypeError, AttributeError, RecursionError) as error:
             raise UnusableTool(
                 f'MCP server "{server}": tool "{one_line(name, 80)}" is left out because its '
-                f"schema is not usable: {one_line(str(error), 200)}"
+                f"schema is not usable: {one_line(getattr(error, 'message', str(error)), 200)}"
             ) from error
         # With an empty registry, a `$ref` to a URL is never fetched.
         self._validator = dialect(schema, registry=Registry())
