@@ -14,7 +14,7 @@ from perdure.core.errors import InvalidConfig, suggest
 from perdure.core.text import one_line
 from perdure.packs.pack import Pack
 from perdure.settings.schema import Settings
-from perdure.tools.mcp import McpServers
+from perdure.tools.mcp import McpServers, McpTool
 from perdure.tools.protocol import Tool
 from perdure.tools.skills import Skills, find_skills
 
@@ -96,14 +96,14 @@ class Catalog:
             self._members[pack] = agents_of(pack, self._settings, self._tools)
         return self._members[pack]
 
-    async def _from_servers(self, agent: Agent, pack: Pack | None) -> dict[str, Tool]:
+    async def _from_servers(self, agent: Agent, pack: Pack | None) -> dict[str, McpTool]:
         servers = servers_of(pack, agent.name, self._settings) if pack else self._settings.mcp
         if not servers:
             return {}
         return {
             name: tool
             for name, tool in (await self._servers.tools()).items()
-            if (tool.server in servers if pack else agent.lists(name))
+            if isinstance(tool, McpTool) and (tool.server in servers if pack else agent.lists(name))
         }
 
     async def _find_skills(self) -> Skills:

@@ -10,6 +10,7 @@ from perdure.agents.modules import import_modules
 from perdure.core.errors import InvalidConfig, suggest
 from perdure.settings.schema import Settings
 from perdure.tools.builtin import builtin_tools
+from perdure.tools.mcp.tool import safe_name
 from perdure.tools.protocol import Tool
 
 WORKFLOW_TOOLS = (
@@ -93,7 +94,9 @@ class Definitions:
     def _could_come_from_mcp(self, pattern: str) -> bool:
         """A server's tools are known only once it runs, but they all start with its name."""
         start, star, _ = pattern.partition("*")
-        prefixes = [f"{server}_" for server in self._settings.mcp]
+        prefixes = [
+            safe_name(server, "tool").rpartition("tool")[0] for server in self._settings.mcp
+        ]
         return any(start.startswith(p) or (star and p.startswith(start)) for p in prefixes)
 
 

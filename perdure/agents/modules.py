@@ -58,7 +58,7 @@ def _is_the_projects(module: ModuleType) -> bool:
 
 
 def _is_users(path: Path) -> bool:
-    libraries = (_PERDURE, sys.prefix + "/lib", sys.base_prefix + "/lib")
+    libraries = (_PERDURE, Path(sys.prefix, "lib"), Path(sys.base_prefix, "lib"))
     return path.is_absolute() and not any(map(path.is_relative_to, libraries))
 
 

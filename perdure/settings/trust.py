@@ -44,7 +44,7 @@ def _requests(settings: Settings) -> Iterator[str]:
         *_widening_access(settings),
     ):
         # JSON escapes whatever a terminal would obey, and leaves nothing out.
-        yield f"{dotted(place)} = {json.dumps(value)}: {effect}"
+        yield f"{dotted(place)} = {json.dumps(value, default=str)}: {effect}"
 
 
 Request = tuple[Place, object, str]
@@ -90,6 +90,8 @@ def _widening_access(settings: Settings) -> Iterator[Request]:
         "allowed_hosts": "answers requests addressed to these names",
         "allowed_origins": "lets these sites call the API from a browser",
         "mcp_approvals": "lets an MCP client approve calls",
+        "pass_env": "lets commands read these secret variables",
+        "sandbox_readable": "shows these paths to sandboxed commands",
         "sandbox_network": "opens the network to sandboxed commands",
         "trusted_signers": "gives a shell to packs signed with these keys",
     }

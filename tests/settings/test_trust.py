@@ -35,6 +35,8 @@ def load(tmp_path):
         ('allowed_hosts = ["a.test"]', "allowed_hosts"),
         ('allowed_origins = ["https://a.test"]', "allowed_origins"),
         ("mcp_approvals = true", "mcp_approvals"),
+        ('pass_env = ["GITHUB_TOKEN"]', "pass_env"),
+        ('sandbox_readable = ["~/.ssh"]', 'sandbox_readable = ["~/.ssh"]'),
         ("sandbox_network = true", "sandbox_network"),
         (f'[trusted_signers]\nme = "{"ab" * 32}"', "trusted_signers"),
     ],
