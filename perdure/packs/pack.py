@@ -130,10 +130,12 @@ def _members(manifest: Manifest, definition: Definition, contents: Contents) -> 
 
 
 def _skills_of(name: str, profile: Profile, known: Mapping[str, Skill]) -> Iterator[Skill]:
-    for skill in profile.skills:
-        if skill not in known:
-            raise refusal(DEFINITION, f'gives "{name}" the {_unknown("skill", skill, known)}')
-        yield known[skill]
+    folded = {key.casefold(): skill for key, skill in known.items()}
+    for wanted in profile.skills:
+        skill = known.get(wanted) or folded.get(wanted.strip().casefold())
+        if skill is None:
+            raise refusal(DEFINITION, f'gives "{name}" the {_unknown("skill", wanted, known)}')
+        yield skill
 
 
 def _in_order(skills: Iterable[Skill]) -> tuple[Skill, ...]:
@@ -155,9 +157,11 @@ def _lead(definition: Definition, members: Mapping[str, Member]) -> str:
     if definition.orchestrator is None or not definition.profiles:
         return next(iter(members))
     wanted = definition.orchestrator.profile
-    if _agent_name(wanted) not in members:
+    name = _agent_name(wanted)
+    lead = name if name in members else {key.lower(): key for key in members}.get(name.lower())
+    if lead is None:
         raise refusal(DEFINITION, f"has as orchestrator the {_unknown('profile', wanted, members)}")
-    return _agent_name(wanted)
+    return lead
 
 
 def _unknown(kind: str, name: str, known: Iterable[str]) -> str:

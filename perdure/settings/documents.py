@@ -17,8 +17,18 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
+_PASTING_HINTS = (
+    ("\xa0", "that line has a no-break space, so retype its spaces"),
+    ("[\u2018\u2019\u201c\u201d]", "use straight quotes in place of curly ones"),
+    ("^```", "remove the ``` lines around it"),
+)
+_JSON_HINTS = (
+    *_PASTING_HINTS,
+    (r"^\s*(//|/\*|#)|,\s*//", "JSON has no comments"),
+    (r"^\s*[}\]]|,\s*[}\]]", "JSON allows no comma after the last item"),
+)
 _TOML_HINTS = (
-    ("[“”‘’]", "use straight quotes in place of curly ones"),  # noqa: RUF001
+    *_PASTING_HINTS,
     (r'"[^"]*\\', "put text that has backslashes in 'single quotes'"),
     (r"=\s*(True|False|TRUE|FALSE|[Yy]es|[Nn]o)\s*$", "write true or false"),
     (r"^\s*[\w-]+\s*:", "TOML has key = value, not key: value"),
@@ -74,24 +84,27 @@ def parse_toml(data: bytes) -> dict[str, Any]:
     except RecursionError:
         raise DocumentError("it is nested too deeply") from None
     except ValueError as error:
-        raise DocumentError(f"it is not valid TOML: {error}{_toml_hint(text, error)}") from None
+        raise DocumentError(
+            f"it is not valid TOML: {error}{_hint(_TOML_HINTS, text, error)}"
+        ) from None
 
 
-def _toml_hint(text: str, error: ValueError) -> str:
-    place = re.search(r"at line (\d+)", str(error))
+def _hint(hints: tuple[tuple[str, str], ...], text: str, error: ValueError) -> str:
+    place = re.search(r"line (\d+)", str(error))
     line = text.split("\n")[int(place[1]) - 1 if place else -1][:500]
-    if "\xa0" in line:
-        return "; that line has a no-break space, so retype its spaces"
-    return next((f"; {hint}" for sign, hint in _TOML_HINTS if re.search(sign, line)), "")
+    return next((f"; {hint}" for sign, hint in hints if re.search(sign, line)), "")
 
 
 def parse_json(data: bytes) -> Any:
+    text = decode(data)
     try:
-        return json.loads(decode(data), object_pairs_hook=_without_repeats)
+        return json.loads(text, object_pairs_hook=_without_repeats)
     except RecursionError:
         raise DocumentError("it is nested too deeply") from None
     except ValueError as error:
-        raise DocumentError(f"it is not valid JSON: {error}") from None
+        raise DocumentError(
+            f"it is not valid JSON: {error}{_hint(_JSON_HINTS, text, error)}"
+        ) from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

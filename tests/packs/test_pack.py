@@ -28,8 +28,8 @@ def test_the_orchestrator_leads_and_each_profile_has_its_own_skills_and_model():
     pack = read(
         {"skills/plan.md": "Plan.", "skills/dig.md": "Dig."},
         manifest='[models]\ndefault = "small"\nbest = "large"',
-        orchestrator={"profile": "Team Lead"},
-        profiles={"digger": {"skills": ["d"]}, "Team Lead": {"model": "best", "skills": "plan"}},
+        orchestrator={"profile": "team lead"},
+        profiles={"digger": {"skills": ["d"]}, "Team Lead": {"model": "best", "skills": "Plan"}},
         skills={"d": {"source": "path", "path": ".\\Skills\\Dig.md"}},
     )
     assert pack.lead == "Team-Lead"
