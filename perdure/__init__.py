@@ -7,20 +7,26 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from perdure.agents.agent import Agent as Agent
     from perdure.core.errors import PerdureError as PerdureError
+    from perdure.core.model import Media as Media
     from perdure.providers.protocol import Provider as Provider
     from perdure.providers.registry import register_provider as register_provider
     from perdure.store.audit import register_audit_sink as register_audit_sink
     from perdure.surfaces.client import connect as connect
     from perdure.tools.function import tool as tool
     from perdure.tools.protocol import Deferred as Deferred
+    from perdure.tools.protocol import OutcomeUnknown as OutcomeUnknown
+    from perdure.tools.protocol import Result as Result
     from perdure.tools.protocol import ToolContext as ToolContext
     from perdure.tools.protocol import ToolError as ToolError
 
 _HOMES = {
     "Agent": "agents.agent",
     "Deferred": "tools.protocol",
+    "Media": "core.model",
+    "OutcomeUnknown": "tools.protocol",
     "PerdureError": "core.errors",
     "Provider": "providers.protocol",
+    "Result": "tools.protocol",
     "ToolContext": "tools.protocol",
     "ToolError": "tools.protocol",
     "connect": "surfaces.client",

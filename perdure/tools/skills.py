@@ -11,7 +11,7 @@ from pathlib import Path
 
 from perdure.core import limits
 from perdure.core.errors import suggest
-from perdure.core.text import clean, one_line
+from perdure.core.text import clean, one_line, printable
 from perdure.settings.documents import decode
 from perdure.tools.function import tool
 from perdure.tools.guarded import real
@@ -75,7 +75,10 @@ def find_skills(workspace: Path) -> Skills:
         except OSError as error:
             _warn(f"{written} is left out: {error.strerror or 'it is not a file'}")
             continue
-        by_name.setdefault(skill.name, skill)
+        if skill.description:
+            by_name.setdefault(skill.name, skill)
+        else:
+            _warn(f"{written} is left out because it is empty")
     return Skills(workspace, by_name)
 
 
@@ -123,7 +126,7 @@ def _children(folder: Path) -> list[Path]:
 def _read_skill(file: Path, folder_name: str, version: tuple[int, int]) -> Skill:
     """`version` is only part of the cache's key, so that a file is read again once it changes."""
     front_matter, body = _split(_head(file, _FRONT_MATTER_BYTES))
-    fields = _fields(front_matter)
+    fields = _fields(printable(front_matter))
     name = one_line(fields.get("name", ""), _NAME_CHARS) or one_line(folder_name, _NAME_CHARS)
     description = fields.get("description") or body.lstrip("# ").partition("\n")[0]
     return Skill(name, one_line(description, _DESCRIPTION_CHARS), file)

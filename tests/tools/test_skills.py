@@ -15,7 +15,8 @@ def descriptions(bench):
 
 def test_without_skills_there_is_no_listing_and_no_tool(bench):
     bench.write("skills/notes.md")
-    bench.write("skills/empty/README.md")
+    bench.write("skills/other/README.md")
+    bench.write("skills/empty/SKILL.md")
 
     found = find_skills(bench.workspace)
 
@@ -51,8 +52,20 @@ async def test_a_skill_is_listed_by_name_and_loaded_on_demand(bench):
         RELEASE.replace("description: ", "description:"),
         RELEASE.replace("name: release", "hint: [a] [b]\nname: 'release'"),
         RELEASE.replace("name: release", "name: release\nmore: " + "[" * 2000),
+        RELEASE.replace("description:", "\x1b[1mdescription:\x1b[0m"),
     ],
-    ids=["bom", "utf-16", "cp1252", "spaces", "case", "folded", "tight", "not-yaml", "deep"],
+    ids=[
+        "bom",
+        "utf-16",
+        "cp1252",
+        "spaces",
+        "case",
+        "folded",
+        "tight",
+        "not-yaml",
+        "deep",
+        "ansi",
+    ],
 )
 def test_a_skill_reads_the_same_however_it_was_saved(bench, saved):
     bench.write("skills/folder/SKILL.md", saved)
