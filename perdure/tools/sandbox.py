@@ -73,8 +73,10 @@ class Sandbox:
             view[real(folder)] = "scratch"
         state = state_folder(settings, workspace)
         for path in self._readable():
-            if not path.is_relative_to(state):
-                view[path] = "read"
+            # A command could turn a path in the workspace into a link to anywhere.
+            is_inside = Path(os.path.normpath(path)).is_relative_to(workspace)
+            if not is_inside and not real(path).is_relative_to(state):
+                view[real(path)] = "read"
         view[workspace] = "write"
         for path in protected_paths(settings, workspace):
             if path.is_relative_to(workspace) and path.exists():
@@ -97,7 +99,7 @@ class Sandbox:
         ]
         if settings.sandbox_network:
             paths.append(Path("/etc/resolv.conf"))  # Often a link into /run.
-        return [real(path) for path in paths]
+        return paths
 
 
 def require_sandbox(settings: Settings) -> None:

@@ -1,4 +1,5 @@
 import os
+import pwd
 import shutil
 import socket
 
@@ -62,13 +63,18 @@ async def test_home_state_and_other_processes_are_hidden(tmp_path):
     seen = await bench.text("bash", command=f"ls -A ~; ls -A var/state; ls /proc/{os.getpid()}")
 
     assert seen.startswith("project\nls: ") and "No such file" in seen
+    account = pwd.getpwuid(os.getuid()).pw_dir
+    assert await bench.text("bash", command=f"ls -A {account}") == "[no output]"
     assert (await bench.run("bash", command="mv var elsewhere")).is_error
 
 
 @needs_bubblewrap
 async def test_a_setting_shows_part_of_home_for_reading(tmp_path):
-    bench = sandboxed(tmp_path, sandbox_readable=["~/diary", "~/missing"])
+    bench = sandboxed(tmp_path, sandbox_readable=["~/diary", "~/missing", "vendor"])
+    (tmp_path / "home/keys").write_text("secret")
+    (bench.workspace / "vendor").symlink_to("../keys")
 
+    assert (await bench.run("bash", command="cat ~/keys")).is_error
     assert await bench.text("bash", command="cat ~/diary; test ! -w ~/diary") == "private"
 
 
