@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from perdure.core.errors import PerdureError
+from perdure.core.status import Status
 from perdure.surfaces.cli.view.scene import Scene
 from perdure.surfaces.cli.view.tasks import TREE_ROWS, live_subagents
 from perdure.surfaces.client import Client
@@ -14,7 +15,8 @@ POLL_SECONDS = 1.0
 async def track_subagents(client: Client, scene: Scene) -> None:
     """For ever. It reads only as many as the tree has room for."""
     while True:
-        ids, found = live_subagents(scene.status) if scene.status else [], {}
+        ids = live_subagents(scene.status) if scene.status else []
+        found: dict[str, Status] = {}
         while ids and len(found) < TREE_ROWS:
             # The tree is decoration. A fault that matters reaches the conversation's own stream.
             with suppress(PerdureError):

@@ -12,10 +12,15 @@ from prompt_toolkit import ANSI, Application
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import Completer
 from prompt_toolkit.document import Document
-from prompt_toolkit.filters import has_completions
+from prompt_toolkit.filters import has_completions, is_searching
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.history import FileHistory
-from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.key_binding import (
+    ConditionalKeyBindings,
+    KeyBindings,
+    KeyBindingsBase,
+    KeyPressEvent,
+)
 from prompt_toolkit.layout import (
     BufferControl,
     CompletionsMenu,
@@ -27,6 +32,7 @@ from prompt_toolkit.layout import (
 )
 from prompt_toolkit.output import create_output
 from prompt_toolkit.styles import Style
+from prompt_toolkit.widgets import SearchToolbar
 from rich.console import Group, RenderableType
 from rich.text import Text
 
@@ -123,8 +129,9 @@ class Screen:
             control = FormattedTextControl(lambda: self._ansi(content()))
             return Window(control, dont_extend_height=True)
 
+        search = SearchToolbar(backward_search_prompt="history: ")
         editor = Window(
-            BufferControl(self._buffer),
+            BufferControl(self._buffer, search_buffer_control=search.control, preview_search=True),
             height=Dimension(min=1, max=10),
             dont_extend_height=True,
             wrap_lines=True,
@@ -135,6 +142,7 @@ class Screen:
                 drawn(self._passing),
                 Window(height=1, char="─", style="class:rule"),
                 editor,
+                search,
                 Window(height=1, char="─", style="class:rule"),
                 drawn(self._footer),
                 CompletionsMenu(max_height=12),
@@ -165,7 +173,7 @@ class Screen:
             self._console.print(renderable)
         return ANSI(captured.get().removesuffix("\n"))
 
-    def _keys(self) -> KeyBindings:
+    def _keys(self) -> KeyBindingsBase:
         keys = KeyBindings()
         keys.add("enter")(self._enter)
         keys.add("escape", "enter")(lambda _: self._buffer.insert_text("\n"))
@@ -176,7 +184,7 @@ class Screen:
         keys.add("<sigint>")(self._ctrl_c)
         keys.add("c-d")(self._ctrl_d)
         keys.add("c-z")(lambda _: self._app.suspend_to_background())
-        return keys
+        return ConditionalKeyBindings(keys, ~is_searching)
 
     def _enter(self, _: KeyPressEvent) -> None:
         buffer = self._buffer

@@ -28,7 +28,7 @@ async def retry(id: options.ConversationId, trust: options.Trust = False) -> Non
 async def model(
     id: options.ConversationId,
     name: Annotated[
-        str | None, Argument(metavar="[PROVIDER:MODEL]", help="Leave out to print the current one.")
+        str | None, Argument(metavar="PROVIDER:MODEL", help="Leave out to print the current one.")
     ] = None,
     trust: options.Trust = False,
 ) -> None:
@@ -49,7 +49,7 @@ async def compact(id: options.ConversationId, trust: options.Trust = False) -> N
 
 async def cancel(
     id: options.ConversationId,
-    task: Annotated[str | None, Argument(metavar="[TASK]", help="Leave out to stop all.")] = None,
+    task: Annotated[str | None, Argument(metavar="TASK", help="Leave out to stop all.")] = None,
     trust: options.Trust = False,
 ) -> None:
     """Stop a background task, or all of them. The agent is told of each."""
@@ -90,7 +90,7 @@ async def complete(
 
 
 async def rm(
-    ids: Annotated[list[str], Argument(metavar="ID...", help="One or more conversations.")],
+    ids: Annotated[list[str], Argument(metavar="ID", help="One or more conversations.")],
     trust: options.Trust = False,
 ) -> None:
     """Stop a conversation's turn and tasks, and delete it with its subagents, for good."""

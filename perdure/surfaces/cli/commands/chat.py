@@ -21,7 +21,7 @@ from perdure.surfaces.cli.view.blocks import Block
 async def chat(
     resumed: Annotated[
         str | None,
-        Argument(metavar="[ID]", help="The same as -c.", callback=options.valid_id),
+        Argument(metavar="ID", help="The same as -c.", callback=options.valid_id),
     ] = None,
     id: options.Continue = None,
     agent: options.AgentName = None,

@@ -15,7 +15,7 @@ from perdure.surfaces.cli.view import lines
 from perdure.surfaces.cli.view.pending import commands_for, standing_grant
 
 _WHICH = "Needed only when several wait."
-Call = Annotated[str | None, Argument(metavar="[CALL]", help=_WHICH)]
+Call = Annotated[str | None, Argument(metavar="CALL", help=_WHICH)]
 Reason = Annotated[str | None, Option("--reason", metavar="TEXT", help="Kept in the audit trail.")]
 
 
@@ -61,7 +61,7 @@ async def deny(
 
 async def answer(
     id: options.ConversationId,
-    text: Annotated[list[str], Argument(metavar="TEXT", help="Your answer.")],
+    text: Annotated[str, Argument(metavar="TEXT", help="Your answer.")],
     call: Annotated[str | None, Option("--call", metavar="CALL", help=_WHICH)] = None,
     trust: options.Trust = False,
 ) -> None:
@@ -70,8 +70,8 @@ async def answer(
         conversation = client.conversation(id)
         pending = _waiting(await conversation.status(), "question", call)
         if pending is None:
-            return await conversation.answer(call or "", " ".join(text))
-        await decide(client, pending, Answer(text=" ".join(text)))
+            return await conversation.answer(call or "", text)
+        await decide(client, pending, Answer(text=text))
     return say(f"Answered: {_about(pending)}")
 
 

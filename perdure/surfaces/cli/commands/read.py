@@ -128,12 +128,13 @@ async def audit(
 
 def _facts(status: Status) -> dict[str, str | None]:
     last = status.last_turn
+    error = f": {last.error.message}" if last and last.error else ""
     return {
         "id": status.id,
         "title": status.title,
         "parent": status.parent_id,
         "state": status.state + (f": {status.blocked}" if status.blocked else ""),
-        "last turn": last and last.status + (f": {last.error.message}" if last.error else ""),
+        "last turn": last.status + error if last else None,
         "agent": status.agent,
         "pack": status.pack,
         "model": status.model,

@@ -26,7 +26,7 @@ INTERRUPT_SECONDS = 10
 
 async def run(
     prompt: Annotated[
-        list[str] | None, Argument(metavar="[PROMPT]", help="The message. Default: stdin.")
+        str | None, Argument(metavar="PROMPT", help="The message. Default: stdin.")
     ] = None,
     id: options.Continue = None,
     agent: options.AgentName = None,
@@ -66,12 +66,12 @@ async def run(
         raise Exit(await _see_through(viewer, text, uploads))
 
 
-def _message(words: list[str] | None) -> str | None:
-    if words and words != ["-"]:
-        if not (text := " ".join(words)).strip():
+def _message(prompt: str | None) -> str | None:
+    if prompt is not None and prompt != "-":
+        if not prompt.strip():
             raise InvalidRequest("the message is empty; say what the agent should do")
-        return text
-    if sys.stdin is None or (sys.stdin.isatty() and not words):
+        return prompt
+    if sys.stdin is None or (sys.stdin.isatty() and prompt is None):
         return None
     from perdure.settings.documents import decode
 

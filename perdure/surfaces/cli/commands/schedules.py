@@ -22,7 +22,7 @@ _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 @blocking
 async def add(
     id: options.ConversationId,
-    text: Annotated[list[str], Argument(metavar="TEXT", help="The message to send each time.")],
+    text: Annotated[str, Argument(metavar="TEXT", help="The message to send each time.")],
     cron: Annotated[
         str | None, Option("--cron", metavar="LINE", help='Such as "0 9 * * MON-FRI".')
     ] = None,
@@ -45,7 +45,7 @@ async def add(
     seconds = None if every is None else read_interval(every)
     async with open_client(trust) as client:
         schedule = await client.add_schedule(
-            id, " ".join(text), cron=cron, every_seconds=seconds, time_zone=time_zone, id=name
+            id, text, cron=cron, every_seconds=seconds, time_zone=time_zone, id=name
         )
     if as_json:
         return emit_json(schedule)

@@ -17,7 +17,7 @@ from perdure.surfaces.cli.terminal import emit
 async def ui(
     id: Annotated[
         str | None,
-        Argument(metavar="[ID]", help="Go to this conversation.", callback=options.valid_id),
+        Argument(metavar="ID", help="Go to this conversation.", callback=options.valid_id),
     ] = None,
     no_open: Annotated[bool, Option("--no-open", help="Only print the link.")] = False,
     trust: options.Trust = False,

@@ -1,0 +1,147 @@
+"""The commands that read and act."""
+
+import json
+
+import pytest
+
+from perdure.testing import Gate, call, eventually, reply
+
+
+async def reaches(conversation, state):
+    async def status():
+        now = await conversation.status()
+        return now if now.state == state else None
+
+    return await eventually(status)
+
+
+async def test_ls_is_the_same_by_either_path_and_a_title_stays_text(cli, perdure):
+    await perdure.conversation("one", title="a\x1b[2J [red]b").create()
+    quick, ordinary = await cli("ls", "--json"), await cli("ls", "--json", "--limit", "50")
+    assert json.loads(quick.out) == json.loads(ordinary.out)
+    header, row = (await cli("ls")).out.splitlines()
+    assert header.split()[:2] == ["ID", "STATE"]
+    assert row.split()[:2] == ["one", "idle"] and row.endswith("  a [red]b")
+
+
+@pytest.mark.slow
+async def test_deny_then_always_and_the_record_of_both(cli, model, perdure):
+    touch = call("bash", command="touch x")
+    model.script(call("bash", command="rm -r ."), touch, touch, "Done.")
+    conversation = perdure.conversation("c")
+    await conversation.send("Tidy up")
+    await reaches(conversation, "waiting")
+    assert "$ rm -r ." in (await cli("status", "c")).out
+    assert (await cli("deny", "c", "--reason", "too much")).err == "Denied: bash rm -r .\n"
+    assert "too much" in (await model.received(2)).last.text
+    assert (await cli("approve", "c", "call_1")).code == 1
+    await reaches(conversation, "waiting")
+    assert (await cli("approve", "c", "--always")).code == 0
+    await reaches(conversation, "idle")
+
+    code, _, err = await cli("approve", "c")
+    assert code == 2 and "no approval is waiting" in err
+    shown = (await cli("show", "c")).out
+    assert "Tidy up" in shown and "⊘ bash rm -r ." in shown and shown.endswith("\nDone.\n")
+    assert shown.count("✓ bash touch x") == 2
+    assert "always_command" in (await cli("audit", "c")).out
+    rows = json.loads((await cli("audit", "c", "--json")).out)["rows"]
+    assert rows == (await perdure.client.request("GET", "/v1/conversations/c/audit")).json()["rows"]
+
+
+@pytest.mark.slow
+async def test_approve_will_not_guess_between_two_subagents(cli, model, perdure):
+    model.script(
+        [call("background_task", description=n, prompt=f"Do {n}", agent="general") for n in "AB"],
+        when="Begin",
+    )
+    model.always("Noted.")
+    model.always("Noted.", when="Begin")
+    for name in "AB":
+        model.script(call("bash", command=f"touch {name}"), "Done.", when=f"Do {name}")
+    conversation = perdure.conversation("c")
+    await conversation.send("Begin")
+
+    async def both_wait():
+        return len((await conversation.status()).pending) == 2
+
+    await eventually(both_wait)
+    code, _, err = await cli("approve", "c")
+    assert code == 2
+    (command,) = [row.partition("#")[0].split() for row in err.splitlines() if "touch B" in row]
+    assert (await cli(*command[1:])).code == 0
+    await eventually((perdure.workspace / "B").exists)
+    assert not (perdure.workspace / "A").exists()
+
+
+@pytest.mark.slow
+async def test_a_question_is_answered_and_a_completion_is_taken_once(cli, model, perdure):
+    model.script(call("ask_user", question="Which?"), "Thanks.", "CI is green.")
+    code, _, err = await cli("run", "Ask me", "-c", "c")
+    assert code == 3 and "Which?" in err and "perdure answer c" in err
+    await cli("answer", "c", "The blue one")
+    assert "The blue one" in (await model.received(2)).last.text
+    await reaches(perdure.conversation("c"), "idle")
+    for _ in range(2):
+        assert (await cli("complete", "c", "--task-id", "ci", "--detail", "green")).code == 0
+    await reaches(perdure.conversation("c"), "idle")
+    messages = json.loads((await cli("show", "c", "--json")).out)["messages"]
+    assert [message["task_id"] for message in messages if message.get("simulated")] == ["ci"]
+
+
+@pytest.mark.slow
+@pytest.mark.perdure(mode="auto")
+async def test_tasks_are_listed_and_cancelled(cli, model, perdure):
+    model.script(call("bash", command="sleep 600", background=True, description="Nap"))
+    model.always("Noted.")
+    code, _, err = await cli("run", "Rest", "-c", "c")
+    assert code == 0 and "1 task still running" in err
+    id, kind, status, *_, title = (await cli("tasks", "c")).out.splitlines()[1].split()
+    assert (kind, status, title) == ("shell", "running", "Nap")
+    assert (await cli("cancel", "c", "nothing")).code == 2
+    assert (await cli("cancel", "c", id)).err == "Cancelled 1 task.\n"
+    await cli("watch", "c")
+    assert json.loads((await cli("tasks", "c", "--json")).out)["tasks"][0]["status"] == "aborted"
+
+
+@pytest.mark.slow
+async def test_interrupt_switch_and_remove(cli, model, perdure):
+    gate = Gate()
+    model.script(reply("Half", gate))
+    conversation = perdure.conversation("c")
+    await conversation.send("Hi")
+    await gate.reached()
+    await cli("interrupt", "c")
+    assert (await reaches(conversation, "idle")).last_turn.status == "interrupted"
+    assert (await cli("model", "c", "nobody:x")).code == 2
+    await cli("model", "c", "messages:other")
+    assert (await cli("model", "c")).out == "messages:other\n"
+    assert (await cli("rm", "c")).code == 0
+    assert (await cli("status", "c")).code == 2
+
+
+@pytest.mark.slow
+async def test_a_token_works_within_its_role_until_it_is_revoked(cli, perdure):
+    await perdure.conversation("c").create()
+    token = (await cli("token", "add", "reader", "--role", "viewer")).out.strip()
+    assert "reader  viewer" in (await cli("token", "ls")).out
+    assert (await cli("ls", PERDURE_TOKEN=token)).code == 0
+    assert "role viewer" in (await cli("rm", "c", PERDURE_TOKEN=token)).err
+    await cli("token", "rm", "reader")
+    code, out, err = await cli("ls", PERDURE_TOKEN=token)
+    assert (code, out) == (2, "") and "token" in err
+
+
+@pytest.mark.slow
+async def test_schedules_are_added_listed_and_removed(cli, perdure):
+    await perdure.conversation("c").create()
+    assert (await cli("schedule", "add", "c", "Report", "--cron", "often")).code == 2
+    when = "--cron", "0 9 1 1 *", "--tz", "Asia/Tokyo"
+    id = (await cli("schedule", "add", "c", "Report", *when)).out.strip()
+
+    async def listing():
+        return (await cli("schedule", "ls")).out
+
+    assert "0 9 1 1 * (Asia/Tokyo)" in await eventually(listing)
+    assert (await cli("schedule", "rm", id)).code == 0
+    assert (await cli("schedule", "rm", id)).code == 2
