@@ -8,6 +8,10 @@ if TYPE_CHECKING:
     from perdure.agents.agent import Agent as Agent
     from perdure.core.errors import PerdureError as PerdureError
     from perdure.core.model import Media as Media
+    from perdure.core.model import ModelError as ModelError
+    from perdure.core.model import ModelReply as ModelReply
+    from perdure.core.model import ModelRequest as ModelRequest
+    from perdure.core.model import RawCall as RawCall
     from perdure.providers.protocol import Provider as Provider
     from perdure.providers.registry import register_provider as register_provider
     from perdure.store.audit import register_audit_sink as register_audit_sink
@@ -24,9 +28,13 @@ _HOMES = {
     "Deferred": "tools.protocol",
     "Media": "core.model",
     "OutcomeUnknown": "tools.protocol",
+    "ModelError": "core.model",
+    "ModelReply": "core.model",
+    "ModelRequest": "core.model",
     "PerdureError": "core.errors",
     "Provider": "providers.protocol",
     "Result": "tools.protocol",
+    "RawCall": "core.model",
     "ToolContext": "tools.protocol",
     "ToolError": "tools.protocol",
     "connect": "surfaces.client",
