@@ -23,12 +23,17 @@ class Call(Record):
     """Why it must not run, known from the reply alone."""
     stage: Literal["proposed", "asked", "decided", "started", "finished"] = "proposed"
     """`started` is the claim: whoever finds it knows that the effect may have happened."""
+    claims: int = 0
+    only_waits: bool = False
+    """It started, but has no effect: it waits for a person or a task."""
     command: str | None = None
     decision: Decision | None = None
     answer: str | None = None
     actor: str | None = None
     reason: str | None = None
     deadline: datetime | None = None
+    stopping: tuple[str, ...] = ()
+    """The tasks that it cancelled, and waits to see end."""
     task_id: str | None = None
     """The `sync` subagent that it waits for."""
 

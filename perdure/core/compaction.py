@@ -2,6 +2,7 @@
 
 import json
 
+from perdure.core.messages import Message, Notice
 from perdure.core.record import Json, Record
 
 
@@ -41,6 +42,13 @@ class Summary(Record):
         if self.output_schema is not None:
             sections.append(f"For the request in hand only: {ask_for(self.output_schema)}")
         return "\n\n".join(sections)
+
+
+def summary_in(message: Message) -> Summary | None:
+    """It is kept in the notice that announces it, so it goes wherever the transcript does."""
+    if isinstance(message, Notice) and message.kind == "compaction" and "summary" in message.data:
+        return Summary.model_validate(message.data["summary"])
+    return None
 
 
 def ask_for(output_schema: Json) -> str:

@@ -65,6 +65,8 @@ class HandSignal:
 
     name: str
     payload: str
+    key: str = ""
+    """Stands in for an id that the sender left out."""
 
 
 # Activity inputs and results
@@ -237,16 +239,17 @@ class Signature(Generic[In, Out]):
     """All that a workflow knows of an activity."""
 
     name: str
+    argument: type[In]
     result: type[Out]
 
 
-LOAD = Signature[Load, Loaded]("perdure.load", Loaded)
-CALL_MODEL = Signature[Step, Reply]("perdure.call_model", Reply)
-RUN_CALLS = Signature[Batch, Progress]("perdure.run_calls", Progress)
-END_TURN = Signature[Ending, Standing]("perdure.end_turn", Standing)
-TEND = Signature[Chores, Backlog]("perdure.tend", Backlog)
-WATCH_JOB = Signature[JobRef, bool]("perdure.watch_job", bool)
-STOP_JOB = Signature[JobRef, bool]("perdure.stop_job", bool)
-LOSE_JOB = Signature[JobRef, bool]("perdure.lose_job", bool)
-FIRE_SCHEDULE = Signature[Firing, bool]("perdure.fire_schedule", bool)
-CLEAN_UP = Signature[Leftovers, bool]("perdure.clean_up", bool)
+LOAD = Signature("perdure.load", Load, Loaded)
+CALL_MODEL = Signature("perdure.call_model", Step, Reply)
+RUN_CALLS = Signature("perdure.run_calls", Batch, Progress)
+END_TURN = Signature("perdure.end_turn", Ending, Standing)
+TEND = Signature("perdure.tend", Chores, Backlog)
+WATCH_JOB = Signature("perdure.watch_job", JobRef, bool)
+STOP_JOB = Signature("perdure.stop_job", JobRef, bool)
+LOSE_JOB = Signature("perdure.lose_job", JobRef, bool)
+FIRE_SCHEDULE = Signature("perdure.fire_schedule", Firing, bool)
+CLEAN_UP = Signature("perdure.clean_up", Leftovers, bool)

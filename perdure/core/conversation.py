@@ -11,6 +11,7 @@ from perdure.core.messages import UserMessage
 from perdure.core.permissions import Grants
 from perdure.core.record import Json, Mode, Record, now
 from perdure.core.status import LastTurn, Pending, State
+from perdure.core.tasks import Completion
 from perdure.core.usage import Usage
 
 
@@ -20,6 +21,8 @@ class Input(Record):
     id: str
     kind: Literal["message", "completion", "retry", "compact"]
     message: UserMessage | None = None
+    completion: Completion | None = None
+    """Kept when its task is unknown, since the task may be about to start."""
     fingerprint: str = ""
     """Tells the same message sent again from another message with the same id."""
     seq: int = 0
@@ -49,17 +52,20 @@ class Turn(BaseModel):
     brief: str | None = None
     iteration: int = 0
     """How many replies it has had."""
+    max_iterations: int = 1
     attempt: int = 0
     """Requests made for the coming reply, those lost with a worker included."""
     failures: int = 0
     """Of those, how many the current model failed."""
+    requested_at: datetime | None = None
+    lost: int = 0
+    """How many in a row were never heard of again."""
     fallback: str | None = None
     """The model that stands in for the rest of the turn."""
     open_calls: list[CallRef] = Field(default_factory=list)
     awaits_task: bool = False
     blocked: str | None = None
     after_completion: bool = False
-    answer_position: int | None = None
     output_schema: Json | None = None
     repairs: int = 0
     usage: Usage = Usage()
@@ -76,11 +82,13 @@ class Conversation(BaseModel):
     title: str | None = None
     agent: str
     model: str
+    overrides_pack_models: bool = False
+    """The caller chose the model, so a pack's subagents use it too."""
     mode: Mode
     instructions: str = ""
     pack: str | None = None
     host: str | None = None
-    """On a root: the host whose workspace it and its subagents use."""
+    """Whose workspace it uses. A root and its subagents have the same."""
     created_at: datetime = Field(default_factory=now)
     updated_at: datetime = Field(default_factory=now)
 
@@ -102,6 +110,9 @@ class Conversation(BaseModel):
     turn: int = 0
     open_turn: Turn | None = None
     last_turn: LastTurn | None = None
+    answer_position: int | None = None
+    """Of the latest turn's latest reply."""
+    has_images: bool = False
     unanswered: bool = False
     """The transcript ends with something that the model has not replied to."""
     interrupt_turn: int = 0
@@ -115,6 +126,8 @@ class Conversation(BaseModel):
     wants_compaction: bool = False
     task_id: str | None = None
     """On a subagent: the parent's task that it is working on."""
+    queued: bool = False
+    """On a subagent: its parent has yet to give it a run."""
 
     @property
     def ref(self) -> Ref:

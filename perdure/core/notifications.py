@@ -78,7 +78,7 @@ def started_text(task: Task, note: str = "") -> str:
 
 def sync_text(task: Task) -> str:
     """The result of a call that waited for its subagent."""
-    reason = task.reason or task.stop_reason
+    reason = task.stop_reason or task.reason
     match task.status:
         case "success":
             outcome = task.detail or "The subagent finished without giving an answer."

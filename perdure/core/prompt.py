@@ -89,6 +89,11 @@ class Prompt:
         """It ends with results that the model has not seen."""
         return bool(self._open_calls)
 
+    def oldest(self, steps: int) -> list[Entry]:
+        """The entries of that many steps, without the summary that comes before them."""
+        end = self.steps[steps].first_entry if steps < len(self.steps) else None
+        return self._entries[self.steps[0].first_entry : end]
+
     def extend(self, messages: Sequence[Message], files: Mapping[str, ReadFile]) -> None:
         for message in messages:
             if message.position <= self.position:

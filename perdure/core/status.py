@@ -73,7 +73,7 @@ class AuditRow(Record):
     conversation_id: str
     call_id: str
     tool: str
-    stage: Literal["proposed", "decided", "started", "finished"]
+    stage: Literal["proposed", "decided", "started", "noted", "finished"]
     status: str | None = None
     actor: str | None = None
     at: datetime = Field(default_factory=now)

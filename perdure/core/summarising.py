@@ -2,8 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import assert_never
+from typing import Self, assert_never
 
 from perdure.core import sizing
 from perdure.core.model import (
@@ -16,6 +15,8 @@ from perdure.core.model import (
     ResultEntry,
     UserEntry,
 )
+from perdure.core.record import Record
+from perdure.core.window import stated_window
 
 BRIEF = Brief(
     system=(
@@ -26,10 +27,10 @@ BRIEF = Brief(
     ),
     tools=(),
 )
-_PART_SHARE = 0.6
+_PART_SHARE = 0.65
 _SUMMARY_SHARE = 0.12
 _LONGEST_SUMMARY = 6000
-_SHORTEST_SUMMARY = 100
+_SHORTEST_SUMMARY = 150
 _SMALLEST_WINDOW = 256
 # Above this, a model has room to reason at its own length before it writes.
 _ROOMY_WINDOW = 100_000
@@ -56,54 +57,55 @@ def _entry_text(entry: Entry) -> str:
             assert_never(entry)
 
 
-@dataclass
-class Summarising:
-    """Reads the text a part at a time. Each request folds one part into the summary so far."""
+class Summarising(Record):
+    """How far a summary has got. Each request folds one more part of the text into it."""
 
-    text: str
-    summary: str
+    key: str
+    """Names what it was begun for. Under another key the text may not be the same."""
+    steps: int
+    """How many of the prompt's oldest steps it is to replace."""
+    through: int
     window: int | None
+    summary: str
     done: int = 0
     """How many characters of the text the summary covers."""
+    failures: int = 0
 
-    @property
-    def is_finished(self) -> bool:
-        return self.done >= len(self.text)
-
-    def request(self, model: str) -> ModelRequest:
-        sections = [f"<transcript>\n{self._part()}\n</transcript>"]
+    def request(self, text: str, model: str, known_window: int | None) -> ModelRequest:
+        sections = [f"<transcript>\n{self._part(text)}\n</transcript>"]
         if self.summary:
-            sections.insert(0, f"<summary_so_far>\n{self.summary}\n</summary_so_far>")
+            so_far = sizing.clip(self.summary, self._length)
+            sections.insert(0, f"<summary_so_far>\n{so_far}\n</summary_so_far>")
         scope = "the summary so far and the transcript" if self.summary else "the transcript"
         sections.append(f"Write one summary of {scope}, in at most {self._length // 2} words.")
-        is_tight = self.window is not None and self.window < _ROOMY_WINDOW
-        max_tokens = min((self.window or 0) // 4, 8192) if is_tight else None
+        is_tight = known_window is not None and known_window < _ROOMY_WINDOW
+        max_tokens = min((known_window or 0) // 6, 8192) if is_tight else None
         return ModelRequest(model, BRIEF, [UserEntry("\n\n".join(sections))], max_tokens=max_tokens)
 
-    def take(self, reply: ModelReply) -> None:
+    def after_reply(self, text: str, reply: ModelReply) -> Self:
         if reply.finish == "refusal":
             raise ModelError("rejected", "the model refused to write a summary")
         if not reply.text.strip():
             raise ModelError("transient", "the model wrote an empty summary")
-        self.done += len(self._part())
-        self.summary = sizing.clip(reply.text.strip(), self._length)
+        summary = sizing.clip(reply.text.strip(), self._length)
+        return self.but(summary=summary, done=self.done + len(self._part(text)), failures=0)
 
-    def take_less(self, overflow: ModelError) -> None:
-        """The last request was too long, so the window is smaller than was thought."""
-        sent = sizing.estimate(self._part()) + sizing.estimate(self.summary)
-        self.window = min(self.window or sent, sent) * 3 // 4
-        if self.window < _SMALLEST_WINDOW:
-            raise ModelError("rejected", f"even a short part cannot be summarised: {overflow}")
-        self.summary = sizing.clip(self.summary, self._length)
+    def after_overflow(self, text: str, error: ModelError) -> Self:
+        """The window is smaller than was thought."""
+        sent = sizing.estimate(self._part(text)) + min(sizing.estimate(self.summary), self._length)
+        window = min(self.window or sent, sent * 3 // 4, stated_window(str(error)) or sent)
+        if window < _SMALLEST_WINDOW:
+            raise ModelError("rejected", f"even a short part cannot be summarised: {error}")
+        return self.but(window=window)
 
     @property
     def _length(self) -> int:
         share = int(self.window * _SUMMARY_SHARE) if self.window else _LONGEST_SUMMARY
         return min(max(share, _SHORTEST_SUMMARY), _LONGEST_SUMMARY)
 
-    def _part(self) -> str:
+    def _part(self, text: str) -> str:
         if self.window is None:
-            return self.text[self.done :]
+            return text[self.done :]
         most = int(max(self.window, _SMALLEST_WINDOW) * _PART_SHARE)
-        part = self.text[self.done : self.done + most * sizing.BYTES_PER_TOKEN]
+        part = text[self.done : self.done + most * sizing.BYTES_PER_TOKEN]
         return part[: len(part) * most // max(sizing.estimate(part), most)]

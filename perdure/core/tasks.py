@@ -37,10 +37,12 @@ class Task(Record):
     status: Literal["running"] | TaskEnding = "running"
     call_id: str
     subagent_id: str | None = None
-    phase: Literal["queued", "starting", "started"] = "started"
+    phase: Literal["queued", "starting", "started", "stopping"] = "started"
     """Subagents queue for a slot. They and shell jobs are `starting` until they have a run."""
     sync: bool = False
     """The call that started it waits for it, and that call's result is its only report."""
+    quiet: bool = False
+    """Its ending wakes nobody, because the subagent that started it was itself stopped."""
     stop_reason: str | None = None
     """Set once someone has asked it to stop."""
     started_at: datetime = Field(default_factory=now)
@@ -53,6 +55,12 @@ class Task(Record):
     @property
     def live(self) -> bool:
         return self.status == "running"
+
+    @property
+    def needs_tending(self) -> bool:
+        if self.stop_reason:
+            return self.phase != "stopping"
+        return self.phase in ("queued", "starting")
 
     def completion(
         self, status: TaskEnding, detail: str | None = None, reason: str | None = None

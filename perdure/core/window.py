@@ -7,15 +7,19 @@ import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from perdure.core import sizing
 from perdure.core.prompt import Prompt
+
+Cause = Literal["full", "overflow", "requested"]
 
 FULL = 0.8
 """The share of the window at which a prompt is compacted."""
 _TOO_FULL_TO_ANSWER = 0.9
 _AFTER_OVERFLOW = 0.7
 _KEPT_SHARE = 0.25
+_WORTHWHILE = 0.1
 _QUOTED_SHARE = 0.1
 _MOST_QUOTED = 8000
 _LONG_QUOTE = 250
@@ -63,22 +67,27 @@ class Fit:
         known = self.prompt.facts.context_window
         bounds = [known * self.estimate // max(self.tokens, 1)] if known else []
         if overflow is not None:
-            stated = _STATED_WINDOW.search(overflow)
             # A stated window that the prompt seemed to fit shows only that the estimate is low.
-            if stated and int(stated[1]) < self.estimate:
-                bounds.append(int(stated[1]))
-            else:
-                bounds.append(self.brief_tokens + int(self.prompt.estimate * _AFTER_OVERFLOW))
+            stated = stated_window(overflow) or 0
+            smaller = self.brief_tokens + int(self.prompt.estimate * _AFTER_OVERFLOW)
+            bounds.append(stated if self.brief_tokens < stated < self.estimate else smaller)
         return min(bounds, default=None)
 
-    def steps_to_replace(self, window: int | None) -> int:
-        """How many of the oldest steps a summary should replace. With no window, all it can."""
+    def steps_to_replace(self, why: Cause, window: int | None) -> int:
+        """How many of the oldest steps a summary should replace."""
         steps, total = self.prompt.steps, self.prompt.estimate
-        room = max((window or 0) - self.brief_tokens, 0)
+        if why == "requested" or window is None:
+            return self._first_unanswered(len(steps))
+        room = max(window - self.brief_tokens, 0)
         least_before = total - room * _KEPT_SHARE
         recent = bisect_left(steps, least_before, key=lambda step: step.estimate_before)
-        most_unanswered = max(room // (4 * _LEAST_CLIP), 1) if window else len(steps)
-        return max(min(recent, self._first_unanswered(most_unanswered)), 0)
+        count = min(recent, self._first_unanswered(max(room // (4 * _LEAST_CLIP), 1)))
+        if why == "full" and count:
+            # When the brief or the newest message is what fills the window, a summary of the
+            # little else would be made again at every iteration, and gain nothing.
+            end = steps[count].estimate_before if count < len(steps) else total
+            return count if end - steps[0].estimate_before >= _WORTHWHILE * window else 0
+        return count
 
     def _first_unanswered(self, most: int) -> int:
         """What the model has yet to respond to is kept as it is."""
@@ -89,19 +98,22 @@ class Fit:
         awaits_reply = first == len(steps) and self.prompt.has_open_calls
         return first - 1 if awaits_reply else first
 
-    def clip_tokens(self, window: int) -> int | None:
-        """The most that any message may take, if they do not fit whole."""
-        if self.estimate <= _TOO_FULL_TO_ANSWER * window:
+    def clip_tokens(self, why: Cause, window: int | None) -> int | None:
+        """The most that any message may take, if cutting the longest is what is left to try."""
+        if window is None or why == "requested":
             return None
-        sizes = sorted(self.prompt.estimates)
+        if why == "full" and self.estimate <= _TOO_FULL_TO_ANSWER * window:
+            return None
+        sizes, summary = sorted(self.prompt.estimates), self.prompt.summary
         # Short of FULL, so that the reply does not set off another compaction at once.
-        room = int(window * _AFTER_OVERFLOW) - (self.estimate - sum(sizes))
-        for at, size in enumerate(sizes):
-            share = max(room // (len(sizes) - at), _LEAST_CLIP)
-            if size > share:
-                return share
-            room -= size
-        return None
+        room = int((window - (self.estimate - sum(sizes))) * _AFTER_OVERFLOW)
+        if why == "full" and room < _LEAST_CLIP:
+            return None
+        share = max(_equal_share(sizes, room), _LEAST_CLIP)
+        if not sizes or share >= sizes[-1]:
+            return None
+        is_cut = summary.clip_tokens and self.prompt.steps[-1].position <= summary.made_after
+        return None if is_cut and share >= (summary.clip_tokens or 0) else share
 
     def was_truncated(self, counted: int) -> bool:
         """Whether a server that counted this many tokens cannot have read the whole prompt."""
@@ -110,9 +122,23 @@ class Fit:
         return is_far_short and sent - counted > _NOTICEABLE_LOSS
 
 
-def choose_quotes(said: Sequence[str], room: int) -> tuple[str, ...]:
+def stated_window(complaint: str) -> int | None:
+    stated = _STATED_WINDOW.search(complaint)
+    return int(stated[1]) if stated else None
+
+
+def _equal_share(ascending: Sequence[int], room: int) -> int:
+    """The cap under which the sizes add up to the room, when the small ones are kept whole."""
+    for at, size in enumerate(ascending):
+        if size > (share := room // (len(ascending) - at)):
+            return share
+        room -= size
+    return max(ascending, default=0)
+
+
+def choose_quotes(said: Sequence[str], window: int | None) -> tuple[str, ...]:
     """Which of people's messages go on word for word, oldest first, and how much of each."""
-    budget = min(int(room * _QUOTED_SHARE), _MOST_QUOTED)
+    budget = min(int(window * _QUOTED_SHARE), _MOST_QUOTED) if window else _MOST_QUOTED // 4
     texts = list(dict.fromkeys(text for text in said if text.strip()))
     standing = [at for at, text in enumerate(texts) if _SOUNDS_STANDING.search(text)]
     short = [at for at, text in enumerate(texts) if sizing.estimate(text) <= _LONG_QUOTE]
@@ -123,6 +149,6 @@ def choose_quotes(said: Sequence[str], room: int) -> tuple[str, ...]:
     for at in dict.fromkeys([*ends, *reversed(standing), *reversed(short)]):
         quote = sizing.clip(texts[at], longest if at in ends else min(longest, _LONG_QUOTE))
         cost = sizing.estimate(f"<message>{quote}</message>")
-        if cost <= budget or at == 0:
+        if cost <= budget or at in ends:
             chosen[at], budget = quote, budget - cost
     return tuple(chosen[at] for at in sorted(chosen))

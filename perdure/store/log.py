@@ -9,7 +9,7 @@ from perdure.core.calls import Call
 from perdure.core.control import Signal
 from perdure.core.conversation import Conversation, Input, Turn
 from perdure.core.events import LoggedEvent
-from perdure.core.messages import Message
+from perdure.core.messages import Message, ToolMessage, UserMessage
 from perdure.core.record import now
 from perdure.core.status import AuditRow
 from perdure.core.tasks import Task
@@ -88,7 +88,7 @@ class Log(View):
         self.edit = edit
         self.emitted: list[LoggedEvent] = []
         self.audited: list[AuditRow] = []
-        self.signalled = False
+        self.owed: list[Signal] = []
         self.halts = False
         """Set it when the edit may mean that work in flight has to stop."""
         self._as_found = conversation.model_dump_json()
@@ -119,6 +119,9 @@ class Log(View):
             "id": message.id or f"#{position}",
         }
         stored: AnyMessage = message.model_copy(update=placed)  # type: ignore[assignment]
+        if isinstance(message, UserMessage | ToolMessage):
+            types = [attachment.media_type for attachment in message.attachments]
+            conversation.has_images |= any(kind.startswith("image/") for kind in types)
         self._insert("messages", position, stored.model_dump_json())
         return stored
 
@@ -138,17 +141,11 @@ class Log(View):
 
     def signal(self, signal: Signal) -> None:
         """Owe the workflow a signal. It stays in the outbox until Temporal has it."""
-        self.conversation.last_signal += 1
-        self.edit.write(
-            "INSERT INTO outbox (conversation, seq, created_at, name, body) "
-            "VALUES ($1, $2, $3, $4, $5)",
-            self.conversation.id,
-            self.conversation.last_signal,
-            microseconds(now()),
-            type(signal).__name__,
-            json.dumps(asdict(signal)),
-        )
-        self.signalled = True
+        self.owed.append(signal)
+
+    def forgo_signals(self) -> None:
+        """For the workflow's own activities, whose results tell it the same."""
+        self.owed.clear()
 
     def put_input(self, entry: Input, task_id: str | None = None) -> None:
         self.edit.write(
@@ -203,7 +200,18 @@ class Log(View):
         )
 
     def save(self) -> bool:
-        """Write the conversation's own row, if anything in it changed."""
+        """Write the owed signals, and the conversation's own row if anything in it changed."""
+        for signal in self.owed:
+            self.conversation.last_signal += 1
+            self.edit.write(
+                "INSERT INTO outbox (conversation, seq, created_at, name, body) "
+                "VALUES ($1, $2, $3, $4, $5)",
+                self.conversation.id,
+                self.conversation.last_signal,
+                microseconds(now()),
+                type(signal).__name__,
+                json.dumps(asdict(signal)),
+            )
         if self.conversation.model_dump_json() == self._as_found:
             return False
         self.conversation.updated_at = now()

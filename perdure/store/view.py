@@ -61,6 +61,20 @@ class View:
         bodies = await self._bodies("tasks", "live = 1 ORDER BY seq")
         return [Task.model_validate_json(body) for body in bodies]
 
+    async def recent_tasks(self, count: int) -> list[Task]:
+        """The live ones and the last `count`, as of when the conversation was read."""
+        last = self.conversation.last_task
+        rows = await self._reader.fetch(
+            "SELECT seq, body FROM tasks WHERE conversation = $1 AND live = 1 AND seq <= $2 "
+            "UNION ALL "
+            "SELECT seq, body FROM tasks WHERE conversation = $1 AND seq > $2 AND seq <= $3 "
+            "ORDER BY 1",
+            self.conversation.id,
+            last - count,
+            last,
+        )
+        return [Task.model_validate_json(body) for _, body in rows]
+
     async def input(self, input_id: str) -> Input | None:
         bodies = await self._bodies("inputs", "id = $2", input_id)
         return Input.model_validate_json(bodies[0]) if bodies else None

@@ -1,1 +1,8 @@
 """The conversation workflow and its small companions."""
+
+from perdure.workflows.cleanup import Cleanup
+from perdure.workflows.conversation import Conversation
+from perdure.workflows.jobs import ShellJob
+from perdure.workflows.schedules import ScheduledMessage
+
+WORKFLOWS: list[type] = [Conversation, ShellJob, ScheduledMessage, Cleanup]

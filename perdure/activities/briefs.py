@@ -1,0 +1,86 @@
+"""The system prompt and the tools that a turn's model is given."""
+
+import hashlib
+from dataclasses import dataclass
+
+from perdure.activities.runtime import Runtime
+from perdure.agents.agent import Agent
+from perdure.core import task_tools
+from perdure.core.conversation import Conversation
+from perdure.core.model import Brief
+from perdure.packs.pack import Pack
+from perdure.store.log import Log
+from perdure.transitions import inbox
+
+_KEPT = 256
+
+
+@dataclass(frozen=True)
+class FreshBrief:
+    digest: str
+    data: bytes
+    system_bytes: int
+    uncut_bytes: int
+
+
+def offered_task_tools(
+    runtime: Runtime, conversation: Conversation, agent: Agent, pack: Pack | None
+) -> list[str]:
+    may_delegate = conversation.depth < runtime.settings.subagent_depth and bool(
+        runtime.catalog.subagents(pack)
+    )
+    return [
+        name
+        for name in task_tools.TASK_TOOLS
+        if runtime.catalog.lists(agent, name) and (may_delegate or name != "background_task")
+    ]
+
+
+async def write_brief(runtime: Runtime, conversation: Conversation) -> tuple[Brief, int]:
+    """Today's brief, and the bytes that its system prompt had before any cut."""
+    agent, pack = await runtime.definition(conversation)
+    catalog = runtime.catalog
+    system = await catalog.system_prompt(agent, pack, conversation.instructions)
+    specs = [tool.spec for tool in (await catalog.tools(agent, pack)).values()]
+    subagents = {name: other.description for name, other in catalog.subagents(pack).items()}
+    offered = offered_task_tools(runtime, conversation, agent, pack)
+    specs += [task_tools.spec(name, subagents) for name in offered]
+    return Brief(system=system.text, tools=tuple(specs)), system.full_bytes
+
+
+class Briefs:
+    """A turn keeps the brief that it started with, on whichever worker it goes on."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._known: dict[str, Brief] = {}
+
+    async def fresh(self, conversation: Conversation) -> FreshBrief:
+        brief, uncut_bytes = await write_brief(self._runtime, conversation)
+        data = brief.model_dump_json().encode()
+        digest = hashlib.sha256(data).hexdigest()
+        return FreshBrief(digest, data, len(brief.system.encode()), uncut_bytes)
+
+    @staticmethod
+    async def pin(log: Log, brief: FreshBrief) -> None:
+        log.turn.brief = brief.digest
+        name = f"brief:{brief.digest}"
+        if await log.uses_blob(name):
+            return
+        log.keep_blob(name, brief.data)
+        if brief.uncut_bytes > brief.system_bytes:
+            inbox.add_notice(
+                log,
+                "system_prompt_truncated",
+                f"The system prompt was cut from {brief.uncut_bytes:,} to "
+                f"{brief.system_bytes:,} bytes. Shorten the instructions or the skills.",
+                {"original_bytes": brief.uncut_bytes, "truncated_bytes": brief.system_bytes},
+            )
+
+    async def get(self, digest: str) -> Brief:
+        if digest not in self._known:
+            data = await self._runtime.store.blob(f"brief:{digest}")
+            if len(self._known) >= _KEPT:
+                del self._known[next(iter(self._known))]
+            self._known[digest] = Brief.model_validate_json(data or b"")
+        return self._known[digest]

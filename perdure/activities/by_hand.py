@@ -1,0 +1,102 @@
+"""Signals from operators and outside programs: checked, then stored like any other input."""
+
+from pydantic import ConfigDict, ValidationError
+
+from perdure.activities import outbox
+from perdure.activities.runtime import Runtime
+from perdure.core import limits
+from perdure.core.control import HandSignal, Ref
+from perdure.core.conversation import Conversation
+from perdure.core.errors import (
+    ConversationNotFound,
+    InvalidRequest,
+    PerdureError,
+    TooLarge,
+    Unavailable,
+    suggest,
+)
+from perdure.core.messages import UserMessage
+from perdure.core.record import Id, Record, Text, short_hash
+from perdure.core.status import Decision
+from perdure.core.tasks import Completion
+from perdure.core.text import one_line
+from perdure.core.validation import explain
+from perdure.store.log import Edit
+from perdure.transitions import inbox, people, tasks, turns
+
+NAMES = ("completion", "message", "approve", "deny", "answer", "interrupt")
+
+
+class _Signed(Record):
+    model_config = ConfigDict(extra="forbid")
+    actor: Text = "operator"
+
+    @property
+    def signature(self) -> str:
+        # Temporal vouches for no name, so this one must not pass for a token's.
+        return f"temporal:{one_line(self.actor, 60)}"
+
+
+class _Message(_Signed):
+    text: Text
+    id: Id | None = None
+
+
+class _Approval(_Signed):
+    # Required: a signal can be applied again after a reset, when another call may be waiting.
+    call_id: Text
+    decision: Decision = "once"
+    reason: Text | None = None
+
+
+class _Answer(_Signed):
+    call_id: Text
+    text: Text
+
+
+async def file_signal(runtime: Runtime, ref: Ref, signal: HandSignal) -> None:
+    """A signal cannot be answered, so what is wrong with one becomes a notice."""
+    conversation = await runtime.store.conversation(ref)
+    try:
+        async with runtime.store.edit(durable=True) as edit:
+            await _file(edit, conversation, signal)
+            own = await edit.lock(conversation.id)
+            own.forgo_signals()
+        await outbox.deliver_for(runtime, own)
+    except (Unavailable, ConversationNotFound):
+        raise
+    except (PerdureError, ValidationError) as error:
+        problem = explain(error) if isinstance(error, ValidationError) else error.message
+        name = one_line(signal.name, 60)
+        async with runtime.store.log(ref) as log:
+            text = f'The signal "{name}" was ignored: {problem}'
+            inbox.add_notice(log, "invalid_signal", runtime.redact(text), {"signal": name})
+
+
+async def _file(edit: Edit, conversation: Conversation, signal: HandSignal) -> None:
+    if len(signal.payload.encode()) > limits.COMPLETION_BYTES:
+        raise TooLarge(f"it is over the limit of {limits.COMPLETION_BYTES:,} bytes")
+    payload = "{}" if signal.payload.strip() in ("", "null") else signal.payload
+    match signal.name:
+        case "completion":
+            completion = Completion.model_validate_json(payload)
+            await tasks.complete(await edit.lock(conversation.id), completion)
+        case "message":
+            sent = _Message.model_validate_json(payload)
+            message_id = sent.id or f"signal-{short_hash(signal.key, sent.text)}"
+            message = UserMessage(id=message_id, text=sent.text, author=sent.signature)
+            await inbox.receive(await edit.lock(conversation.id), message)
+        case "interrupt":
+            actor = _Signed.model_validate_json(payload).signature
+            await turns.request_interrupt(await edit.lock(conversation.id), actor)
+        case "approve" | "deny":
+            approval = _Approval.model_validate_json(payload)
+            log, call = await people.locate(edit, conversation, approval.call_id)
+            decision = "deny" if signal.name == "deny" else approval.decision
+            await people.decide(log, call, decision, approval.signature, approval.reason)
+        case "answer":
+            answer = _Answer.model_validate_json(payload)
+            log, call = await people.locate(edit, conversation, answer.call_id)
+            await people.answer(log, call, answer.text, answer.signature)
+        case _:
+            raise InvalidRequest(f"there is no such signal; {suggest(signal.name, NAMES)}")

@@ -1,0 +1,110 @@
+"""One step of a compaction. Each makes at most one request, so a long one is durable too."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from perdure.core.compaction import Summary
+from perdure.core.conversation import Conversation
+from perdure.core.model import ModelError, ModelReply, ModelRequest
+from perdure.core.notifications import label
+from perdure.core.record import short_hash
+from perdure.core.summarising import Summarising, as_text
+from perdure.core.usage import Usage
+from perdure.core.window import Cause, Fit, choose_quotes
+from perdure.store.view import View
+
+Ask = Callable[[ModelRequest], Awaitable[ModelReply]]
+_TASKS_LISTED = 100
+
+
+@dataclass(frozen=True)
+class Compacted:
+    """What a step came to. With no summary, progress or error, there was nothing to gain."""
+
+    why: Cause
+    summary: Summary | None = None
+    progress: Summarising | None = None
+    error: ModelError | None = None
+    usage: Usage = field(default_factory=Usage)
+
+
+async def compact(view: View, fit: Fit, ask: Ask) -> Compacted | None:
+    """None when the prompt should be sent as it is."""
+    conversation = view.conversation
+    why = _cause(conversation, fit)
+    if why is None:
+        return None
+    window = fit.window(conversation.open_turn and conversation.open_turn.overflow)
+    if progress := _progress(conversation, fit, why, window):
+        return await _summarise(view, fit, why, progress, ask)
+    if tokens := fit.clip_tokens(why, window):
+        return Compacted(
+            why, fit.prompt.summary.but(clip_tokens=tokens, made_after=fit.prompt.position)
+        )
+    return None if why == "full" else Compacted(why)
+
+
+def _cause(conversation: Conversation, fit: Fit) -> Cause | None:
+    if conversation.wants_compaction:
+        return "requested"
+    if conversation.open_turn and conversation.open_turn.overflow is not None:
+        return "overflow"
+    # The prompt still fits, so one failure is enough for a turn.
+    failed = fit.prompt.notices.get("compaction_failed")
+    return "full" if fit.is_full and not (failed and failed.turn == conversation.turn) else None
+
+
+def _progress(
+    conversation: Conversation, fit: Fit, why: Cause, window: int | None
+) -> Summarising | None:
+    prompt = fit.prompt
+    key = short_hash(prompt.model, prompt.facts, conversation.summary_position, why)
+    if conversation.summarising and conversation.summarising.key == key:
+        return conversation.summarising
+    steps = fit.steps_to_replace(why, window)
+    if not steps:
+        return None
+    through = prompt.steps[steps].position - 1 if steps < len(prompt.steps) else prompt.position
+    return Summarising(
+        key=key, steps=steps, through=through, window=window, summary=prompt.summary.text
+    )
+
+
+async def _summarise(
+    view: View, fit: Fit, why: Cause, progress: Summarising, ask: Ask
+) -> Compacted:
+    prompt, usage = fit.prompt, Usage()
+    text = as_text(prompt.oldest(progress.steps))
+    request = progress.request(text, prompt.model.partition(":")[2], prompt.facts.context_window)
+    try:
+        try:
+            reply = await ask(request)
+        except ModelError as error:
+            if error.kind != "overflow":
+                raise
+            return Compacted(why, progress=progress.after_overflow(text, error))
+        usage = reply.usage
+        progress = progress.after_reply(text, reply)
+    except ModelError as error:
+        return Compacted(why, progress=progress, error=error, usage=usage)
+    if progress.done < len(text):
+        return Compacted(why, progress=progress, usage=usage)
+    return Compacted(why, await _summary(view, fit, progress), usage=usage)
+
+
+async def _summary(view: View, fit: Fit, progress: Summarising) -> Summary:
+    """What must survive is added here, word for word, and not left to the model."""
+    prompt, turn = fit.prompt, view.conversation.open_turn
+    said = [step.said for step in prompt.steps[: progress.steps] if step.said]
+    live = await view.live_tasks()
+    tasks = [f"- {label(task)}" for task in live[:_TASKS_LISTED]]
+    if len(live) > len(tasks):
+        tasks.append(f"- and {len(live) - len(tasks)} more")
+    return Summary(
+        text=progress.summary,
+        through=progress.through,
+        made_after=prompt.position,
+        said=choose_quotes([*prompt.summary.said, *said], progress.window),
+        tasks=tuple(tasks),
+        output_schema=turn.output_schema if turn else None,
+    )

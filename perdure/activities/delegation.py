@@ -1,0 +1,92 @@
+"""Starting or continuing a subagent. The child, its prompt and the task commit together."""
+
+from perdure.activities.runtime import Runtime
+from perdure.core import limits
+from perdure.core.conversation import Conversation, Input
+from perdure.core.errors import ConversationNotFound, InvalidRequest, suggest
+from perdure.core.messages import UserMessage
+from perdure.core.notifications import started_text
+from perdure.core.record import short_hash
+from perdure.core.task_tools import BackgroundTask
+from perdure.core.tasks import Task
+from perdure.core.text import one_line
+from perdure.store.log import Edit, Log
+from perdure.store.view import read_conversation
+from perdure.transitions import calls, inbox, tasks
+
+
+async def delegate(
+    runtime: Runtime, parent: Conversation, call_id: str, request: BackgroundTask
+) -> None:
+    newcomer = None if request.session_id else await _new_child(runtime, parent, call_id, request)
+    async with runtime.store.edit() as edit:
+        child = await _own_child(edit, parent, request.session_id) if request.session_id else None
+        log = await edit.lock(parent.id)
+        still_open = await calls.unfinished(log, [call_id])
+        if not still_open or still_open[0].task_id or log.conversation.interrupting:
+            return
+        tasks.require_room(log)
+        child = await edit.create(newcomer) if newcomer else child
+        assert child is not None
+        if running := child.conversation.task_id:
+            raise InvalidRequest(
+                f"that subagent is still working on {running}; wait for it, or cancel it"
+            )
+        call = await calls.begin_waiting(log, still_open[0])
+        task = Task(
+            task_id=tasks.task_id_for(parent.uid, call_id),
+            kind="subagent",
+            title=request.description,
+            call_id=call_id,
+            subagent_id=child.conversation.id,
+            phase="queued",
+            sync=request.sync,
+        )
+        task = await tasks.start(log, task)
+        prompt = UserMessage(id=task.task_id, text=request.prompt, author=f"agent:{parent.agent}")
+        inbox.store(child, Input(id=prompt.id, kind="message", message=prompt))
+        child.conversation.task_id, child.conversation.queued = task.task_id, True
+        if request.sync:
+            log.put_call(call.but(task_id=task.task_id))
+        else:
+            await calls.finish(log, call, "ok", started_text(task))
+
+
+async def _new_child(
+    runtime: Runtime, parent: Conversation, call_id: str, request: BackgroundTask
+) -> Conversation:
+    _, pack = await runtime.definition(parent)
+    known = runtime.catalog.subagents(pack)
+    if request.agent not in known:
+        name = one_line(request.agent, 80)
+        raise InvalidRequest(f'there is no agent "{name}"; {suggest(name, known)}')
+    agent = known[request.agent]
+    inherits = agent.model is None or parent.overrides_pack_models
+    uid = short_hash(parent.uid, call_id, "subagent", length=20)
+    label = f" (@{agent.name})"
+    return Conversation(
+        id=f"{agent.name}-{uid[:12]}",
+        uid=uid,
+        root_id=parent.root_id,
+        parent_id=parent.id,
+        depth=parent.depth + 1,
+        title=one_line(request.description, limits.TITLE_CHARS - len(label)) + label,
+        agent=agent.name,
+        model=parent.model if inherits else runtime.models.resolve(agent.model),
+        overrides_pack_models=parent.overrides_pack_models,
+        mode="read-only" if agent.read_only else parent.mode,
+        pack=parent.pack,
+    )
+
+
+async def _own_child(edit: Edit, parent: Conversation, session_id: str) -> Log:
+    try:
+        # Looked at before it is locked: locking anything but a child could deadlock.
+        if (await read_conversation(edit, session_id)).parent_id == parent.id:
+            return await edit.lock(session_id)
+    except ConversationNotFound:
+        pass
+    raise InvalidRequest(
+        f'"{one_line(session_id, 80)}" is not a subagent of this conversation; '
+        "leave session_id out to start a new one"
+    )

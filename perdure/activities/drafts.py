@@ -1,0 +1,52 @@
+"""Publishing a reply as it streams. Deltas bypass history."""
+
+import asyncio
+from contextlib import suppress
+from typing import Literal
+
+from perdure.core.control import Ref
+from perdure.core.conversation import Draft
+from perdure.core.errors import Unavailable
+from perdure.core.text import clean
+from perdure.store.hints import PIECE_CHARS, Piece
+from perdure.store.store import Store
+
+_SAVE_SECONDS = 0.1
+_CHARS_PER_EXTRA_SECOND = 200_000
+
+
+class LiveDraft:
+    def __init__(self, store: Store, ref: Ref, start: Draft) -> None:
+        self._store, self._ref, self._start = store, ref, start
+        self._parts = {"text": "", "reasoning": ""}
+        self._unsaved = asyncio.Event()
+
+    def add_text(self, text: str) -> None:
+        self._add("text", clean(text))
+
+    def add_reasoning(self, text: str) -> None:
+        self._add("reasoning", clean(text))
+
+    def _add(self, part: Literal["text", "reasoning"], text: str) -> None:
+        start = self._start
+        for at in range(0, len(text), PIECE_CHARS):
+            offset, more = len(self._parts[part]), text[at : at + PIECE_CHARS]
+            self._parts[part] += more
+            piece = Piece(start.request, start.turn, start.attempt, start.after, part, offset, more)
+            self._store.hints.publish(self._ref.conversation_id, piece)
+            self._unsaved.set()
+
+    async def keep_saved(self) -> None:
+        """For late joiners, and for the transcript should the reply never finish."""
+        while True:
+            await self._unsaved.wait()
+            chars = sum(map(len, self._parts.values()))
+            await asyncio.sleep(_SAVE_SECONDS + chars / _CHARS_PER_EXTRA_SECOND)
+            await self.save()
+
+    async def save(self) -> None:
+        if not any(self._parts.values()):
+            return
+        self._unsaved.clear()
+        with suppress(Unavailable):
+            await self._store.save_draft(self._ref, self._start.but(**self._parts))

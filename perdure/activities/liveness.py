@@ -1,0 +1,69 @@
+"""Showing Temporal that an activity lives, and noticing when its work is no longer wanted."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+from temporalio import activity
+
+from perdure.core.control import Ref
+from perdure.core.conversation import Conversation
+from perdure.core.errors import ConversationNotFound, Unavailable
+from perdure.store.hints import Committed, Hint, next_hint
+from perdure.store.store import Store
+
+T = TypeVar("T")
+
+_LOOK_ANYWAY_SECONDS = 1
+
+
+@contextmanager
+def running(work: Coroutine[Any, Any, T]) -> Iterator[asyncio.Task[T]]:
+    """A task that does not outlive the block."""
+    task = asyncio.create_task(work)
+    try:
+        yield task
+    finally:
+        task.cancel()
+
+
+async def heartbeat() -> None:
+    """On a timer rather than on progress, since models and commands can be silent for long."""
+    timeout = activity.info().heartbeat_timeout
+    while timeout:
+        await asyncio.sleep(timeout.total_seconds() / 4)
+        activity.heartbeat()
+
+
+@contextmanager
+def halt(
+    store: Store, ref: Ref, wanted: Callable[[Conversation], bool]
+) -> Iterator[asyncio.Task[None]]:
+    """A task that ends on an interrupt, a destroy, or when `wanted` turns false.
+
+    Temporal's own cancellation rides on heartbeats, which would be slow or else costly.
+    """
+    with (
+        store.hints.subscribe(ref.conversation_id) as hints,
+        running(_until_unwanted(store, ref, wanted, hints)) as task,
+    ):
+        yield task
+
+
+async def _until_unwanted(
+    store: Store, ref: Ref, wanted: Callable[[Conversation], bool], hints: asyncio.Queue[Hint]
+) -> None:
+    while True:
+        look_at = time.monotonic() + _LOOK_ANYWAY_SECONDS
+        while hint := await next_hint(hints, look_at - time.monotonic()):
+            if isinstance(hint, Committed) and hint.halts:
+                break
+        with suppress(Unavailable):
+            try:
+                conversation = await store.conversation(ref)
+            except ConversationNotFound:
+                return
+            if conversation.interrupting or not wanted(conversation):
+                return

@@ -1,0 +1,50 @@
+"""Terminating a run runs no code, so someone else has to notice and put the log right."""
+
+import asyncio
+from contextlib import suppress
+
+from temporalio.client import WorkflowExecutionStatus
+from temporalio.service import RPCError, RPCStatusCode
+
+from perdure.activities.outbox import RPC_SECONDS, reaching_temporal, signalling
+from perdure.activities.runtime import Runtime
+from perdure.core.control import TasksChanged
+from perdure.core.conversation import Conversation
+from perdure.core.errors import ConversationNotFound
+from perdure.store.log import Log
+from perdure.transitions import subagents, turns
+
+
+async def has_run(runtime: Runtime, workflow_id: str) -> bool:
+    with reaching_temporal():
+        try:
+            async with asyncio.timeout(RPC_SECONDS):
+                found = await runtime.temporal.get_workflow_handle(workflow_id).describe()
+        except RPCError as error:
+            if error.status == RPCStatusCode.NOT_FOUND:
+                return False
+            raise
+    return found.status in (
+        WorkflowExecutionStatus.RUNNING,
+        WorkflowExecutionStatus.CONTINUED_AS_NEW,
+    )
+
+
+async def recover(runtime: Runtime, seen: Conversation) -> bool:
+    """If it has work but no run, end its turn and start a run for the rest. True if it did."""
+    if not seen.needs_run or seen.queued or await has_run(runtime, runtime.workflow_id(seen.id)):
+        return False
+    with suppress(ConversationNotFound):
+        async with signalling(runtime, seen.ref) as log:
+            # A run that started since we asked has dealt with the old turn itself.
+            if log.conversation.chain == seen.chain:
+                await end_abandoned_turn(log)
+                if log.conversation.needs_run:
+                    log.signal(TasksChanged())
+    return True
+
+
+async def end_abandoned_turn(log: Log) -> None:
+    if log.conversation.open_turn:
+        await turns.fail(log, turns.TERMINATED)
+        await subagents.report_if_settled(log)

@@ -1,0 +1,29 @@
+"""Sending a schedule's message when it fires."""
+
+from contextlib import suppress
+
+from perdure.activities import outbox
+from perdure.activities.runtime import Runtime
+from perdure.core.control import Firing
+from perdure.core.errors import Busy, Conflict, ConversationNotFound
+from perdure.core.messages import UserMessage
+from perdure.core.record import short_hash
+from perdure.core.requests import Schedule
+from perdure.transitions import inbox
+
+
+async def fire_schedule(runtime: Runtime, firing: Firing) -> bool:
+    sql = "SELECT body FROM schedules WHERE id = $1"
+    for (body,) in await runtime.store.database.fetch(sql, firing.schedule_id):
+        schedule = Schedule.model_validate_json(body)
+        author = f"schedule:{schedule.id}"
+        message_id = f"schedule-{short_hash(firing.message_id, length=20)}"
+        with suppress(ConversationNotFound, Busy, Conflict):
+            async with outbox.signalling(runtime, schedule.conversation_id) as log:
+                # One at a time: a conversation that waits all week must not wake to a pile.
+                waiting = [entry.message for entry in await log.pending_inputs() if entry.message]
+                if all(other.author != author or other.id == message_id for other in waiting):
+                    message = UserMessage(id=message_id, text=schedule.text, author=author)
+                    await inbox.receive(log, message, "queue")
+            return True
+    return False

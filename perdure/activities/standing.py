@@ -1,0 +1,89 @@
+"""Opening a run and ending a turn. Both tell the workflow where the log stands."""
+
+from perdure.activities import outbox
+from perdure.activities.failures import turn_error
+from perdure.activities.recovery import end_abandoned_turn
+from perdure.activities.runtime import Runtime
+from perdure.core.control import Backlog, Ending, Load, Loaded, Options, Position, Standing
+from perdure.core.notifications import label
+from perdure.store.log import Log
+from perdure.transitions import subagents, turns
+
+_TASKS_SHOWN = 10
+
+
+async def load(runtime: Runtime, request: Load) -> Loaded:
+    settings = runtime.settings
+    async with runtime.store.log(request.conversation_id) as log:
+        conversation = log.conversation
+        if conversation.chain != request.chain:
+            # Not a continuation, so a turn that is still open was terminated with its run.
+            await end_abandoned_turn(log)
+        conversation.chain, conversation.queued = request.chain, False
+        standing = await _standing(runtime, log)
+    await outbox.deliver_for(runtime, log)
+    options = Options(
+        idle_seconds=settings.idle_seconds,
+        run_iterations=settings.run_iterations,
+        heartbeat_seconds=settings.heartbeat_seconds,
+        reconcile_seconds=settings.reconcile_seconds,
+        host_seconds=settings.host_seconds,
+        search_attributes=runtime.search_attributes,
+        agent=conversation.agent,
+        root_id=conversation.root_id,
+    )
+    return Loaded(conversation.ref, options, standing)
+
+
+async def end_turn(runtime: Runtime, ending: Ending) -> Standing:
+    # Durable, which also syncs all that the turn wrote before it.
+    async with runtime.store.log(ending.conversation, durable=True) as log:
+        conversation = log.conversation
+        current = conversation.step == ending.step
+        if conversation.interrupting:
+            await turns.interrupt(log)
+        elif current and ending.failure:
+            await turns.admit_and_fail(log, conversation.last_input, turn_error(ending.failure))
+        elif current and conversation.open_turn and not conversation.unanswered:
+            await turns.finish(log, "completed")
+        await subagents.report_if_settled(log)
+        standing = await _standing(runtime, log)
+    if conversation.parent_id:
+        # Whether or not this attempt reported: an earlier one may have died before it signalled.
+        await outbox.deliver(runtime, await runtime.store.conversation(conversation.parent_id))
+    return standing
+
+
+async def _standing(runtime: Runtime, log: Log) -> Standing:
+    conversation = log.conversation
+    turn = conversation.open_turn
+    position = Position(
+        step=conversation.step,
+        turn=conversation.active_turn,
+        in_turn=turn is not None or conversation.wants_compaction,
+        calls=turn.open_calls if turn else [],
+        model=conversation.active_model,
+        model_queue=runtime.model_queue(conversation.active_model),
+        outcome=conversation.last_turn.status if conversation.last_turn else None,
+    )
+    return Standing(position, await backlog(runtime, log))
+
+
+async def backlog(runtime: Runtime, log: Log) -> Backlog:
+    """The workflow learns from this all that its own edits would have signalled."""
+    conversation = log.conversation
+    log.forgo_signals()
+    live = await log.live_tasks()
+    pending, joining = await log.latest_pending()
+    hide = runtime.settings.hide_arguments
+    deadlines = [task.deadline for task in live if task.deadline and not task.stop_reason]
+    return Backlog(
+        last_input=conversation.last_input,
+        pending=pending,
+        joining=joining,
+        interrupt_turn=conversation.interrupt_turn if conversation.interrupting else 0,
+        live_tasks=len(live),
+        tasks=[t.task_id if hide else runtime.redact(label(t)) for t in live[:_TASKS_SHOWN]],
+        due=min(deadlines).timestamp() if deadlines else None,
+        untended=any(task.needs_tending for task in live),
+    )

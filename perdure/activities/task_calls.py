@@ -1,0 +1,201 @@
+"""The tools that act on the conversation itself. Each is one commit, so a repeat is harmless."""
+
+from dataclasses import replace
+from datetime import UTC, timedelta
+from typing import assert_never
+
+from pydantic import ValidationError
+
+from perdure.activities import hosts
+from perdure.activities.delegation import delegate
+from perdure.activities.gate import deadline_in, seconds_until
+from perdure.activities.runtime import Runtime
+from perdure.core import limits, task_tools
+from perdure.core.calls import Call
+from perdure.core.control import Batch, Progress
+from perdure.core.conversation import Conversation
+from perdure.core.errors import InvalidConfig, InvalidRequest, TaskNotFound
+from perdure.core.messages import CallStatus
+from perdure.core.notifications import output_text, started_text, sync_text
+from perdure.core.record import now
+from perdure.core.status import Pending
+from perdure.core.task_tools import AskUser, BackgroundCancel, BackgroundOutput, WakeMe
+from perdure.core.tasks import Task
+from perdure.core.validation import explain
+from perdure.store.log import Log
+from perdure.store.view import View, read_conversation
+from perdure.tools.jobs import Job
+from perdure.transitions import calls, people, tasks, turns
+
+_OUTPUT_SO_FAR_CHARS = 8000
+_CANCEL_SECONDS = 30
+_DONE = Progress("done", tasks_changed=True)
+
+
+class TaskCall:
+    def __init__(
+        self, runtime: Runtime, conversation: Conversation, call: Call, batch: Batch
+    ) -> None:
+        self._runtime, self._conversation, self._batch = runtime, conversation, batch
+        self._call = call
+        self._delegated = False
+
+    async def advance(self) -> Progress:
+        try:
+            arguments = task_tools.TASK_TOOLS[self._call.name].model_validate(self._call.arguments)
+            return await self._advance(arguments)
+        except ValidationError as error:
+            problem = f"invalid arguments ({explain(error)})"
+        except (InvalidConfig, InvalidRequest, TaskNotFound) as error:
+            problem = error.message
+        async with self._runtime.store.log(self._conversation.ref) as log:
+            for call in await calls.unfinished(log, [self._call.call_id]):
+                await calls.finish(log, call, "error", f"Not executed: {problem}")
+        return _DONE
+
+    async def _advance(self, arguments: task_tools.Arguments) -> Progress:
+        runtime = self._runtime
+        if isinstance(arguments, task_tools.BackgroundTask) and not self._call.task_id:
+            await delegate(runtime, self._conversation, self._call.call_id, arguments)
+            self._delegated = True
+        if isinstance(arguments, BackgroundOutput) and (host := await self._job_host(arguments)):
+            return await hosts.send_to(runtime, self._conversation.ref, host)
+        async with runtime.store.log(self._conversation.ref) as log:
+            still_open = await calls.unfinished(log, [self._call.call_id])
+            if not still_open or log.conversation.interrupting:
+                return _DONE
+            self._call = await calls.begin_waiting(log, still_open[0])
+            log.turn.blocked = None
+            progress = await self._act(log, arguments)
+            log.forgo_signals()
+            return progress
+
+    async def _act(self, log: Log, arguments: task_tools.Arguments) -> Progress:
+        match arguments:
+            case task_tools.BackgroundTask():
+                return await self._await_subagent(log)
+            case BackgroundOutput():
+                return await self._output(log, arguments)
+            case BackgroundCancel():
+                return await self._cancel(log, arguments)
+            case AskUser():
+                return await self._ask(log, arguments)
+            case WakeMe():
+                return await self._set_timer(log, arguments)
+            case _:
+                assert_never(arguments)
+
+    async def _finish(self, log: Log, text: str, status: CallStatus = "ok") -> Progress:
+        await calls.finish(log, self._call, status, self._runtime.redact(text))
+        return _DONE
+
+    def _keep_waiting(self, log: Log, seconds: float | None) -> Progress | None:
+        """Wait for news of a task, for `seconds` from the first time. None once that is up."""
+        if seconds is not None and self._call.deadline is None:
+            self._call = self._call.but(deadline=now() + timedelta(seconds=seconds))
+            log.put_call(self._call)
+        if self._call.deadline and self._call.deadline <= now():
+            return None
+        log.turn.awaits_task = True
+        return Progress("task", seconds_until(self._call.deadline))
+
+    async def _await_subagent(self, log: Log) -> Progress:
+        task = await tasks.find(log, self._call.task_id or "")
+        if task.live:
+            log.turn.awaits_task = True
+            return Progress("task", tasks_changed=self._delegated)
+        return await self._finish(
+            log, sync_text(task), "ok" if task.status == "success" else "error"
+        )
+
+    async def _job_host(self, arguments: BackgroundOutput) -> str | None:
+        """The other host that has this task's output so far, if there is one to go to."""
+        host = self._conversation.host
+        if host in (None, self._runtime.host) or self._batch.host_gone:
+            return None
+        view = View(self._runtime.store.database, self._conversation)
+        task = await tasks.find(view, arguments.task_id)
+        return host if task.live and task.kind == "shell" else None
+
+    async def _output(self, log: Log, arguments: BackgroundOutput) -> Progress:
+        task = await tasks.find(log, arguments.task_id)
+        if not task.live:
+            await tasks.mark_collected(log, task)
+            return await self._finish(log, output_text(task, now()))
+        if arguments.block and (waiting := self._keep_waiting(log, arguments.timeout / 1000)):
+            return waiting
+        return await self._finish(log, output_text(task, now(), await self._so_far(log, task)))
+
+    async def _so_far(self, log: Log, task: Task) -> str:
+        if task.subagent_id:
+            # Read and not locked, since a parent never locks its child.
+            child = View(log.edit, await read_conversation(log.edit, task.subagent_id))
+            draft = await child.draft()
+            said = draft.text if draft else await turns.answer_text(child)
+            return said[-_OUTPUT_SO_FAR_CHARS:] if task.phase != "queued" else ""
+        if task.kind == "shell":
+            folder = self._runtime.call_folder(log.conversation.ref, task.call_id)
+            return Job(folder).tail(_OUTPUT_SO_FAR_CHARS)
+        return ""
+
+    async def _cancel(self, log: Log, arguments: BackgroundCancel) -> Progress:
+        if arguments.all == (arguments.task_id is not None):
+            raise InvalidRequest("give either task_id, or all=true")
+        if self._call.deadline is None:
+            named = [await tasks.find(log, arguments.task_id)] if arguments.task_id else None
+            chosen = named or await log.live_tasks()
+            stopped = [
+                t.task_id for t in chosen if await tasks.request_stop(log, t, tasks.BY_THE_AGENT)
+            ]
+            self._call = self._call.but(stopping=tuple(stopped))
+        stopping = self._call.stopping
+        still_live = [task for task in await log.live_tasks() if task.task_id in stopping]
+        if still_live and (waiting := self._keep_waiting(log, _CANCEL_SECONDS)):
+            return replace(waiting, tasks_changed=any(task.needs_tending for task in still_live))
+        text = f"Cancelled {len(stopping)} task{'' if len(stopping) == 1 else 's'}."
+        if still_live:
+            text += f" Still stopping: {', '.join(task.task_id for task in still_live)}."
+        return await self._finish(log, text)
+
+    async def _ask(self, log: Log, arguments: AskUser) -> Progress:
+        call = self._call
+        if call.answer is not None:
+            return await self._finish(log, call.answer)
+        if call.stage != "asked":
+            request = Pending(
+                call_id=call.call_id,
+                kind="question",
+                conversation_id=log.conversation.id,
+                name=call.name,
+                arguments=call.arguments,
+                question=arguments.question,
+                options=arguments.options or (),
+                expires_at=deadline_in(self._runtime.settings.question_seconds),
+            )
+            call = await people.ask(log, call, request)
+        if call.deadline and call.deadline <= now():
+            return await self._finish(log, "Nobody answered before the question expired.", "error")
+        return Progress("person", seconds_until(call.deadline))
+
+    async def _set_timer(self, log: Log, arguments: WakeMe) -> Progress:
+        if (arguments.after_seconds is None) == (arguments.at is None):
+            raise InvalidRequest("give either after_seconds or at")
+        due = deadline_in(arguments.after_seconds)
+        if at := arguments.at:
+            due = at if at.tzinfo else at.replace(tzinfo=UTC)
+            ahead = (due - now()).total_seconds()
+            if not 0 < ahead <= limits.LONGEST_WAIT_SECONDS:
+                when = "in the past" if ahead <= 0 else "more than ten years away"
+                raise InvalidRequest(
+                    f"{due.isoformat()} is {when}; it is now {now().isoformat(timespec='seconds')}"
+                )
+        tasks.require_room(log)
+        timer = Task(
+            task_id=tasks.task_id_for(log.conversation.uid, self._call.call_id),
+            kind="timer",
+            title=arguments.note or "timer",
+            call_id=self._call.call_id,
+            deadline=due,
+            detail=arguments.note,
+        )
+        return await self._finish(log, started_text(await tasks.start(log, timer)))

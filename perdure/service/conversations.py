@@ -1,0 +1,156 @@
+"""Creating, listing, changing and destroying conversations."""
+
+import asyncio
+import secrets
+from contextlib import suppress
+
+from perdure.activities import outbox
+from perdure.activities.runtime import Runtime
+from perdure.core import limits
+from perdure.core.access import Actor
+from perdure.core.control import TasksChanged
+from perdure.core.conversation import Conversation
+from perdure.core.errors import Conflict, ConversationNotFound, InvalidRequest
+from perdure.core.permissions import narrowest
+from perdure.core.record import Mode
+from perdure.core.requests import Changes, ConversationPage, NewConversation
+from perdure.core.status import Status
+from perdure.core.text import clean
+from perdure.service import bounds
+from perdure.service.removal import remove
+from perdure.service.statuses import Statuses
+from perdure.store.log import Log, microseconds
+from perdure.transitions import inbox
+
+
+class Conversations:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._statuses = Statuses(runtime)
+
+    async def create(self, request: NewConversation, actor: Actor) -> Status:
+        return await self._statuses.of(await self.ensure(request, actor))
+
+    async def ensure(self, request: NewConversation, actor: Actor) -> Conversation:
+        """Asking again for one that exists is no error, unless it is for another agent or pack."""
+        actor.require("member", "start a conversation")
+        store = self._runtime.store
+        while True:
+            with suppress(ConversationNotFound):
+                if request.id:
+                    return _same(await store.conversation(request.id), request)
+            conversation = await self.define(request, actor)
+            async with store.edit(durable=True) as edit:
+                if await edit.create(conversation):
+                    return conversation
+
+    async def define(self, request: NewConversation, actor: Actor) -> Conversation:
+        """The conversation that the request describes, not yet stored."""
+        runtime = self._runtime
+        if request.id and not request.id.strip("."):
+            raise InvalidRequest("an id cannot be only dots, which URLs treat as a path")
+        instructions = request.instructions or ""
+        bounds.require_size("instructions", instructions, limits.INSTRUCTIONS_BYTES, "shorten them")
+        pack = await runtime.pack(request.pack) if request.pack is not None else None
+        agent = runtime.catalog.agent(request.agent or (pack.lead if pack else "default"), pack)
+        mode = self._permitted(request.mode, actor) if request.mode else runtime.settings.mode
+        conversation_id = request.id or secrets.token_hex(5)
+        return Conversation(
+            id=conversation_id,
+            uid=secrets.token_hex(10),
+            root_id=conversation_id,
+            title=request.title,
+            agent=agent.name,
+            model=runtime.models.resolve(agent.model if request.model is None else request.model),
+            overrides_pack_models=bool(pack and request.model),
+            mode="read-only" if agent.read_only else mode,
+            instructions=instructions,
+            pack=request.pack,
+        )
+
+    def _permitted(self, mode: Mode, actor: Actor) -> Mode:
+        configured = self._runtime.settings.mode
+        if narrowest(mode, configured) != mode:
+            actor.require("admin", f"use a wider mode than the project's, which is {configured}")
+        return mode
+
+    async def status(self, conversation_id: str) -> Status:
+        return await self._statuses.of(await self._runtime.store.conversation(conversation_id))
+
+    async def page(
+        self,
+        state: str | None = None,
+        parent_id: str | None = None,
+        search: str | None = None,
+        limit: int = 50,
+        after: str | None = None,
+    ) -> ConversationPage:
+        created_at, _, last_id = clean(after or "").partition("-")
+        found = await self._runtime.store.page(
+            bounds.page_size(limit) + 1,
+            state=state,
+            parent_id=parent_id and clean(parent_id),
+            search=search and clean(search),
+            before=(bounds.position(created_at), last_id) if after else None,
+        )
+        statuses = await asyncio.gather(*map(self._status_if_any, found[:limit]))
+        last = found[limit - 1] if len(found) > limit else None
+        return ConversationPage(
+            conversations=tuple(s for s in statuses if s and state in (None, s.state)),
+            next=f"{microseconds(last.created_at)}-{last.id}" if last else None,
+        )
+
+    async def _status_if_any(self, conversation: Conversation) -> Status | None:
+        with suppress(ConversationNotFound):
+            return await self._statuses.of(conversation)
+        return None
+
+    async def change(self, conversation_id: str, changes: Changes, actor: Actor) -> Status:
+        actor.require("member", "change a conversation")
+        model = None if changes.model is None else self._runtime.models.resolve(changes.model)
+        async with outbox.signalling(self._runtime, conversation_id) as log:
+            conversation = log.conversation
+            if changes.mode and changes.mode != conversation.mode:
+                self._change_mode(log, changes.mode, actor)
+            if model and model != conversation.model:
+                self._switch_model(log, model)
+            if changes.title is not None:
+                conversation.title = changes.title
+        return await self._statuses.of(conversation)
+
+    def _change_mode(self, log: Log, mode: Mode, actor: Actor) -> None:
+        conversation = log.conversation
+        if narrowest(mode, conversation.mode) != mode:
+            self._permitted(mode, actor)
+        if conversation.last_position:
+            text = f"{actor.name} changed the mode from {conversation.mode} to {mode}."
+            inbox.add_notice(log, "mode_change", text, {"from": conversation.mode, "to": mode})
+        conversation.mode = mode
+        if conversation.pending:
+            log.signal(TasksChanged())  # The call that waits is checked again.
+
+    def _switch_model(self, log: Log, model: str) -> None:
+        conversation = log.conversation
+        if conversation.last_position:
+            facts = self._runtime.models.facts(model)
+            text = f"Switched to {facts.name}."
+            if conversation.has_images and not facts.vision:
+                text += " Warning: it cannot see the images in this conversation."
+            inbox.add_notice(log, "model_switch", text, {"from": conversation.model, "to": model})
+        conversation.model = model
+        if turn := conversation.open_turn:
+            turn.fallback, turn.failures = None, 0
+
+    async def destroy(self, conversation_id: str, actor: Actor) -> None:
+        actor.require("member", "destroy a conversation")
+        await remove(self._runtime, await self._runtime.store.conversation(conversation_id))
+
+
+def _same(existing: Conversation, request: NewConversation) -> Conversation:
+    # Model, mode and title can have been changed since, so only what is fixed is compared.
+    for name in ("agent", "pack", "instructions"):
+        if getattr(request, name) not in (None, getattr(existing, name)):
+            raise Conflict(
+                f'conversation "{existing.id}" exists with a different {name}; use another id'
+            )
+    return existing

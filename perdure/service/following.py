@@ -1,0 +1,129 @@
+"""One reader's live view: stored events by cursor, with deltas woven in.
+
+Hints say when to look and carry the deltas, but any of them can be lost. Events are therefore
+always read from the store, and a gap in the deltas is filled from the draft or the message.
+"""
+
+from collections.abc import AsyncGenerator, Iterator
+from typing import Literal
+
+from perdure.core.events import AssistantMessageEvent, Delta, Event, LoggedEvent, Terminal
+from perdure.store.hints import Committed, DraftSaved, Hint, Piece, next_hint
+from perdure.store.store import Store
+from perdure.store.view import View
+
+Part = Literal["text", "reasoning"]
+
+_PAGE = 100
+_LOOK_ANYWAY_SECONDS = 2
+_EARLY_PIECES = 256
+
+
+class Follower:
+    def __init__(self, store: Store, conversation_id: str, after: int) -> None:
+        self._store, self._id, self._cursor = store, conversation_id, after
+        self._deltas = _Deltas(conversation_id)
+
+    async def events(self) -> AsyncGenerator[Event, None]:
+        with self._store.hints.subscribe(self._id) as hints:
+            view = await self._store.view(self._id)
+            ref, self._deltas.live_after = view.conversation.ref, view.conversation.cursor
+            hint: Hint | None = None
+            while True:
+                match hint:
+                    case Committed(cursor=through, halts=False) | Piece(after=through):
+                        looked = False
+                    case DraftSaved() if not self._deltas.is_behind(hint):
+                        through, looked = 0, False
+                    case _:
+                        view = await self._store.view(ref)
+                        through, looked = view.conversation.cursor, True
+                # No further than the hint, or a quick reply would overtake its own deltas.
+                async for event in self._read(view, through):
+                    yield event
+                if isinstance(hint, Piece):
+                    for delta in self._deltas.add(hint):
+                        yield delta
+                if looked:
+                    for delta in await self._from_draft(view):
+                        yield delta
+                hint = await next_hint(hints, _LOOK_ANYWAY_SECONDS)
+
+    async def _read(self, view: View, through: int) -> AsyncGenerator[Event, None]:
+        while page := await self._page(view, through):
+            for event in page:
+                for delta in self._deltas.before(event):
+                    yield delta
+                self._cursor = event.cursor
+                yield event
+
+    async def _page(self, view: View, through: int) -> list[LoggedEvent]:
+        wanted = min(through - self._cursor, _PAGE)
+        return await view.events(self._cursor, wanted) if wanted > 0 else []
+
+    async def _from_draft(self, view: View) -> list[Delta]:
+        draft = await view.draft()
+        if draft is None or draft.request != view.conversation.requests:
+            return []
+        place = (draft.request, draft.turn, draft.attempt, draft.after)
+        pieces = [
+            Piece(*place, "reasoning", 0, draft.reasoning),
+            Piece(*place, "text", 0, draft.text),
+        ]
+        return [delta for piece in pieces for delta in self._deltas.add(piece)]
+
+
+class _Deltas:
+    """How much of the current draft this reader has been sent."""
+
+    def __init__(self, conversation_id: str) -> None:
+        self._id = conversation_id
+        self.live_after = 0
+        """Replies up to this cursor were whole before the reader came, and get no deltas."""
+        self._closed_at = 0
+        self._request = self._attempt = 0
+        self._sent: dict[Part, int] = {"reasoning": 0, "text": 0}
+        self._early: list[Piece] = []
+
+    def is_behind(self, saved: DraftSaved) -> bool:
+        return (saved.request, saved.chars) > (self._request, sum(self._sent.values()))
+
+    def add(self, piece: Piece) -> Iterator[Delta]:
+        if piece.after < self._closed_at or piece.request < self._request:
+            return  # From an attempt that was given up.
+        if piece.request > self._request:
+            self._request = piece.request
+            self._begin(piece.attempt)
+        waiting, self._early = [piece, *self._early], []
+        for each in sorted(waiting, key=lambda each: each.offset):
+            if each.offset > self._sent[each.part]:
+                self._early = [*self._early[-_EARLY_PIECES:], each]
+            else:
+                yield from self._rest(each.part, each.text, each.offset, each.turn)
+
+    def before(self, event: LoggedEvent) -> Iterator[Delta]:
+        """What must come ahead of this event for the deltas to add up to the message."""
+        if isinstance(event, AssistantMessageEvent) and event.cursor > self.live_after:
+            if event.attempt != self._attempt:
+                self._begin(event.attempt)
+            yield from self._rest("reasoning", event.reasoning, 0, event.turn)
+            yield from self._rest("text", event.text, 0, event.turn)
+        if isinstance(event, AssistantMessageEvent | Terminal):
+            self._closed_at = event.cursor
+            self._begin(0)
+
+    def _begin(self, attempt: int) -> None:
+        self._attempt, self._sent, self._early = attempt, {"reasoning": 0, "text": 0}, []
+
+    def _rest(self, part: Part, text: str, offset: int, turn: int) -> Iterator[Delta]:
+        sent = self._sent[part]
+        if fresh := text[sent - offset :]:
+            self._sent[part] += len(fresh)
+            yield Delta(
+                type="assistant_delta" if part == "text" else "reasoning_delta",
+                conversation_id=self._id,
+                turn=turn,
+                text=fresh,
+                attempt=self._attempt,
+                offset=sent,
+            )

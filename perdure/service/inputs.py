@@ -1,0 +1,125 @@
+"""What people and programs put in: each is stored, then signalled, and only then answered."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from perdure.activities import outbox
+from perdure.activities.runtime import Runtime
+from perdure.core import limits
+from perdure.core.access import Actor
+from perdure.core.calls import Call
+from perdure.core.conversation import Input
+from perdure.core.errors import Busy, Conflict, TooLarge, Unavailable
+from perdure.core.messages import UserMessage
+from perdure.core.output import check_schema
+from perdure.core.requests import Accepted, Answer, Approval, NewConversation, NewMessage
+from perdure.core.tasks import Completion
+from perdure.providers.attachments import check_upload
+from perdure.service import bounds
+from perdure.service.conversations import Conversations
+from perdure.service.tasks import take_completion
+from perdure.store.log import Log
+from perdure.transitions import inbox, people, turns
+
+
+class Inputs:
+    def __init__(self, runtime: Runtime, conversations: Conversations) -> None:
+        self._runtime, self._conversations = runtime, conversations
+
+    async def send(self, conversation_id: str, request: NewMessage, actor: Actor) -> Accepted:
+        actor.require("member", "send a message")
+        _check(request)
+        files = [await asyncio.to_thread(check_upload, upload) for upload in request.attachments]
+        message = UserMessage(
+            id=request.id or f"msg_{secrets.token_hex(8)}",
+            text=request.text,
+            author=actor.name,
+            attachments=tuple(attachment for attachment, _ in files),
+            output_schema=request.output_schema,
+        )
+        inbox.require_content(message)
+        await self._conversations.ensure(NewConversation(id=conversation_id), actor)
+        async with self._runtime.store.log(conversation_id, durable=True) as log:
+            await inbox.receive(log, message, request.if_busy)
+            for attachment, data in sorted(files, key=lambda file: file[0].digest):
+                log.keep_blob(attachment.digest, data)
+        try:
+            await outbox.deliver_for(self._runtime, log)
+        except Unavailable:
+            # A sender who gave an id can repeat the message safely. One who did not would send
+            # it twice, so a refusal has to mean that it was not taken.
+            if request.id or await self._withdraw(conversation_id, message.id):
+                raise
+        return Accepted(id=message.id)
+
+    async def _withdraw(self, conversation_id: str, message_id: str) -> bool:
+        async with self._runtime.store.log(conversation_id, durable=True) as log:
+            entry = await log.input(message_id)
+            if entry and entry.pending:
+                inbox.retire(log, entry)
+                return True
+        return False
+
+    async def complete(
+        self, conversation_id: str, completion: Completion, actor: Actor
+    ) -> Accepted:
+        actor.require("member", "complete a task")
+        return await take_completion(self._runtime, conversation_id, completion)
+
+    async def interrupt(self, conversation_id: str, actor: Actor) -> None:
+        actor.require("member", "interrupt a turn")
+        async with outbox.signalling(self._runtime, conversation_id) as log:
+            await turns.request_interrupt(log, actor.name)
+
+    async def retry(self, conversation_id: str, actor: Actor) -> None:
+        actor.require("member", "retry a turn")
+        async with outbox.signalling(self._runtime, conversation_id) as log:
+            conversation = log.conversation
+            if conversation.busy:
+                raise Busy(f'"{conversation_id}" is in a turn already; wait for it to end')
+            if conversation.last_turn is None or conversation.last_turn.status == "completed":
+                raise Conflict(f'"{conversation_id}" has no unfinished turn; send it a message')
+            inbox.accept(log, Input(id=f"#retry-{conversation.last_input}", kind="retry"))
+
+    async def compact(self, conversation_id: str, actor: Actor) -> None:
+        actor.require("member", "compact a conversation")
+        async with outbox.signalling(self._runtime, conversation_id) as log:
+            inbox.require_room(log)
+            inbox.accept(log, Input(id=f"#compact-{log.conversation.last_input}", kind="compact"))
+
+    async def approve(
+        self, conversation_id: str, call_id: str, approval: Approval, actor: Actor
+    ) -> None:
+        actor.require("member", "decide on a call")
+        bounds.require_size("the reason", approval.reason or "", limits.ANSWER_BYTES, "shorten it")
+        async with self._call(conversation_id, call_id) as (log, call):
+            await people.decide(log, call, approval.decision, actor.name, approval.reason)
+
+    async def answer(
+        self, conversation_id: str, call_id: str, answer: Answer, actor: Actor
+    ) -> None:
+        actor.require("member", "answer a question")
+        bounds.require_size("the answer", answer.text, limits.ANSWER_BYTES, "shorten it")
+        async with self._call(conversation_id, call_id) as (log, call):
+            await people.answer(log, call, answer.text, actor.name)
+
+    @asynccontextmanager
+    async def _call(self, conversation_id: str, call_id: str) -> AsyncIterator[tuple[Log, Call]]:
+        store = self._runtime.store
+        via = await store.conversation(conversation_id)
+        async with store.edit(durable=True) as edit:
+            log, call = await people.locate(edit, via, call_id)
+            yield log, call
+        # Also when this was a repeat, since the first may have been stored but not signalled.
+        await outbox.deliver(self._runtime, log.conversation)
+
+
+def _check(request: NewMessage) -> None:
+    fix = "put long text in a file in the workspace, or attach it"
+    bounds.require_size("the message", request.text, limits.MESSAGE_BYTES, fix)
+    if len(request.attachments) > limits.ATTACHMENTS:
+        raise TooLarge(f"a message takes at most {limits.ATTACHMENTS} attachments; send several")
+    if request.output_schema is not None:
+        check_schema(request.output_schema)

@@ -1,0 +1,72 @@
+"""Reading a conversation's transcript, events and audit trail."""
+
+from collections.abc import AsyncGenerator
+
+from perdure.activities.runtime import Runtime
+from perdure.core import limits
+from perdure.core.errors import InvalidRequest, NotFound
+from perdure.core.events import Event
+from perdure.core.messages import AssistantMessage, Message
+from perdure.core.requests import AuditPage, EventPage, MessagePage
+from perdure.core.text import clean
+from perdure.service import bounds
+from perdure.service.following import Follower
+
+
+class Reading:
+    def __init__(self, runtime: Runtime) -> None:
+        self._store = runtime.store
+
+    async def messages(
+        self,
+        conversation_id: str,
+        after: str | None = None,
+        before: str | None = None,
+        limit: int = 200,
+    ) -> MessagePage:
+        """`before="end"` gives the newest page, whose `next` is the `before` of the one before."""
+        if after and before:
+            raise InvalidRequest("give either after or before")
+        view = await self._store.view(conversation_id)
+        last, limit = view.conversation.last_position, bounds.page_size(limit)
+        if before:
+            end = last if before == "end" else min(bounds.position(before) - 1, last)
+            start = max(end - limit, 0)
+            found = await view.messages(start, max(end - start, 0))
+            following = str(start + 1) if start else None
+        else:
+            found = await view.messages(bounds.position(after), limit)
+            following = str(found[-1].position) if found and found[-1].position < last else None
+        return MessagePage(messages=tuple(map(_public, found)), next=following)
+
+    async def events(
+        self, conversation_id: str, after: int = 0, limit: int = limits.PAGE_ENTRIES
+    ) -> EventPage:
+        view = await self._store.view(conversation_id)
+        found = await view.events(after, bounds.page_size(limit))
+        return EventPage(events=tuple(found), cursor=found[-1].cursor if found else after)
+
+    def follow(self, conversation_id: str, after: int = 0) -> AsyncGenerator[Event, None]:
+        """Every event past the cursor, for ever, and the deltas of replies as they are made."""
+        return Follower(self._store, conversation_id, after).events()
+
+    async def audit(
+        self, conversation_id: str, after: str | None = None, limit: int = limits.PAGE_ENTRIES
+    ) -> AuditPage:
+        view, start = await self._store.view(conversation_id), bounds.position(after)
+        rows = await view.audit_rows(start, bounds.page_size(limit))
+        end = start + len(rows)
+        more = end < view.conversation.last_audit
+        return AuditPage(rows=tuple(rows), next=str(end) if more else None)
+
+    async def attachment(self, conversation_id: str, digest: str) -> bytes:
+        view, digest = await self._store.view(conversation_id), clean(digest)
+        data = await self._store.blob(digest) if await view.uses_blob(digest) else None
+        if data is None:
+            raise NotFound(f'"{conversation_id}" has no attachment with that digest')
+        return data
+
+
+def _public(message: Message) -> Message:
+    """A provider's private data is for that provider alone."""
+    return message.but(private=None) if isinstance(message, AssistantMessage) else message

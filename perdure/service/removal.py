@@ -1,0 +1,97 @@
+"""Destroying a conversation. If this dies halfway, asking again finishes it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from perdure.activities import outbox
+from perdure.activities.runtime import Runtime
+from perdure.core.control import CLEANUP_WORKFLOW, Leftovers
+from perdure.core.conversation import Conversation
+from perdure.core.errors import ConversationNotFound
+from perdure.transitions import tasks
+
+_RPC_TIMEOUT = timedelta(seconds=outbox.RPC_SECONDS)
+
+
+async def remove(runtime: Runtime, conversation: Conversation) -> None:
+    with suppress(ConversationNotFound):
+        await _tell_parent(runtime, conversation)
+    await _remove_tree(runtime, conversation)
+
+
+async def _tell_parent(runtime: Runtime, conversation: Conversation) -> None:
+    if not conversation.parent_id:
+        return
+    async with outbox.signalling(runtime, conversation.ref) as log:
+        child = log.conversation
+        gone = {request.call_id for request in child.pending}
+        for above in (await log.lineage())[1:]:
+            pending = above.conversation.pending
+            pending[:] = [request for request in pending if request.call_id not in gone]
+        if child.task_id:
+            parent = await log.edit.lock(conversation.parent_id)
+            task = await tasks.find(parent, child.task_id)
+            await tasks.complete(parent, task.completion("aborted", tasks.BY_A_PERSON, "destroyed"))
+            child.task_id = None
+
+
+async def _remove_tree(runtime: Runtime, conversation: Conversation) -> None:
+    store = runtime.store
+    with suppress(ConversationNotFound):
+        while True:
+            # First, so that it starts nothing more.
+            await _terminate(runtime, conversation.id)
+            while children := await store.page(100, parent_id=conversation.id):
+                for child in children:
+                    await _remove_tree(runtime, child)
+            sql = "SELECT id FROM schedules WHERE conversation = $1"
+            for (schedule_id,) in await store.database.fetch(sql, conversation.id):
+                await delete_schedule(runtime, schedule_id)
+            await _clean_up(runtime, await store.conversation(conversation.ref))
+            if await store.remove(conversation.ref):
+                break
+        # A child that was stopped above may have reported, and so started a run.
+        await _terminate(runtime, conversation.id)
+
+
+@contextmanager
+def _unless_gone() -> Iterator[None]:
+    with outbox.reaching_temporal():
+        try:
+            yield
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+
+
+async def _terminate(runtime: Runtime, conversation_id: str) -> None:
+    with _unless_gone():
+        handle = runtime.temporal.get_workflow_handle(runtime.workflow_id(conversation_id))
+        await handle.terminate(reason="the conversation was destroyed", rpc_timeout=_RPC_TIMEOUT)
+
+
+async def delete_schedule(runtime: Runtime, schedule_id: str) -> None:
+    with _unless_gone():
+        handle = runtime.temporal.get_schedule_handle(runtime.schedule_id(schedule_id))
+        await handle.delete(rpc_timeout=_RPC_TIMEOUT)
+    await runtime.store.write("DELETE FROM schedules WHERE id = $1", schedule_id, durable=True)
+
+
+async def _clean_up(runtime: Runtime, conversation: Conversation) -> None:
+    """Its jobs and files are on a host, which may be another one, or down."""
+    if not conversation.calls:
+        return
+    queue = runtime.host_queue(conversation.host) if conversation.host else runtime.task_queue
+    with outbox.reaching_temporal(), suppress(WorkflowAlreadyStartedError):
+        await runtime.temporal.start_workflow(
+            CLEANUP_WORKFLOW,
+            Leftovers(conversation.uid, queue),
+            id=f"{runtime.workflow_id(conversation.id)}/cleanup-{conversation.uid}",
+            task_queue=runtime.task_queue,
+            execution_timeout=timedelta(days=30),
+            rpc_timeout=_RPC_TIMEOUT,
+        )

@@ -1,0 +1,125 @@
+"""Messages sent on a timetable. Temporal's Schedules keep the time; the store keeps the text."""
+
+import asyncio
+import secrets
+import time
+from datetime import timedelta
+from zoneinfo import available_timezones
+
+from temporalio import client as temporal
+from temporalio.service import RPCError, RPCStatusCode
+
+from perdure.activities.outbox import RPC_SECONDS, reaching_temporal
+from perdure.activities.runtime import Runtime
+from perdure.core import limits
+from perdure.core.access import Actor
+from perdure.core.control import SCHEDULE_WORKFLOW, Firing
+from perdure.core.errors import Conflict, InvalidRequest, NotFound
+from perdure.core.requests import NewConversation, NewSchedule, Schedule, SchedulePage
+from perdure.core.text import clean, one_line
+from perdure.service import bounds
+from perdure.service.conversations import Conversations
+from perdure.service.removal import delete_schedule
+
+_RPC_TIMEOUT = timedelta(seconds=RPC_SECONDS)
+_CRON_EXAMPLE = 'a cron line has five fields, such as "0 9 * * MON-FRI"'
+
+
+class Schedules:
+    def __init__(self, runtime: Runtime, conversations: Conversations) -> None:
+        self._runtime, self._conversations = runtime, conversations
+
+    async def add(self, request: NewSchedule, actor: Actor) -> Schedule:
+        actor.require("member", "add a schedule")
+        bounds.require_size("the message", request.text, limits.ANSWER_BYTES, "shorten it")
+        if not request.text.strip():
+            raise InvalidRequest("a schedule needs the text to send")
+        given = {"id": request.id or secrets.token_hex(4), "time_zone": _zone(request.time_zone)}
+        schedule = Schedule(**request.model_dump() | given, next_at=None)
+        if len(await self._stored()) >= limits.SCHEDULES:
+            raise InvalidRequest(f"a project has at most {limits.SCHEDULES} schedules; remove one")
+        await self._create(schedule)
+        try:
+            schedule = await self._with_next(schedule)
+            if schedule.next_at is None:
+                raise InvalidRequest(f'"{schedule.cron}" never comes round; {_CRON_EXAMPLE}')
+            await self._conversations.ensure(NewConversation(id=schedule.conversation_id), actor)
+            async with self._runtime.store.log(schedule.conversation_id, durable=True) as log:
+                sql = "INSERT INTO schedules (id, conversation, body) VALUES ($1, $2, $3)"
+                log.edit.write(
+                    sql, schedule.id, schedule.conversation_id, schedule.model_dump_json()
+                )
+        except Exception:
+            await delete_schedule(self._runtime, schedule.id)
+            raise
+        return schedule
+
+    async def _create(self, schedule: Schedule) -> None:
+        runtime, name = self._runtime, self._runtime.schedule_id(schedule.id)
+        action = temporal.ScheduleActionStartWorkflow(
+            SCHEDULE_WORKFLOW, Firing(schedule.id), id=name, task_queue=runtime.task_queue
+        )
+        with reaching_temporal():
+            try:
+                await runtime.temporal.create_schedule(
+                    name, temporal.Schedule(action, _spec(schedule)), rpc_timeout=_RPC_TIMEOUT
+                )
+            except temporal.ScheduleAlreadyRunningError:
+                raise Conflict(f'schedule "{schedule.id}" exists; remove it first') from None
+            except RPCError as error:
+                if error.status != RPCStatusCode.INVALID_ARGUMENT:
+                    raise
+                raise InvalidRequest(f"{one_line(str(error), 200)}; {_CRON_EXAMPLE}") from None
+
+    async def all(self) -> SchedulePage:
+        return SchedulePage(
+            schedules=tuple(await asyncio.gather(*map(self._with_next, await self._stored())))
+        )
+
+    async def remove(self, schedule_id: str, actor: Actor) -> None:
+        actor.require("member", "remove a schedule")
+        schedule_id = clean(schedule_id)
+        known = any(schedule.id == schedule_id for schedule in await self._stored())
+        # Even if unknown, in case a crash in `add` left Temporal's half behind.
+        await delete_schedule(self._runtime, schedule_id)
+        if not known:
+            name = one_line(schedule_id, 80)
+            raise NotFound(f'no schedule "{name}"; `perdure schedule ls` lists those there are')
+
+    async def _stored(self) -> list[Schedule]:
+        rows = await self._runtime.store.database.fetch("SELECT body FROM schedules ORDER BY id")
+        return [Schedule.model_validate_json(body) for (body,) in rows]
+
+    async def _with_next(self, schedule: Schedule) -> Schedule:
+        handle = self._runtime.temporal.get_schedule_handle(self._runtime.schedule_id(schedule.id))
+        with reaching_temporal():
+            try:
+                times = (await handle.describe(rpc_timeout=_RPC_TIMEOUT)).info.next_action_times
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:
+                    raise
+                times = []  # An operator deleted it in Temporal.
+        return schedule.but(next_at=times[0] if times else None)
+
+
+def _zone(name: str) -> str:
+    for known in ("UTC", *available_timezones()):
+        if known.casefold() == name.strip().casefold():
+            return known
+    raise InvalidRequest(f'no time zone "{one_line(name, 60)}"; use a name such as Europe/Paris')
+
+
+def _spec(schedule: Schedule) -> temporal.ScheduleSpec:
+    if (schedule.cron is None) == (schedule.every_seconds is None):
+        raise InvalidRequest("give either cron or every_seconds")
+    if schedule.cron is not None:
+        cron = one_line(schedule.cron, 200)
+        return temporal.ScheduleSpec(cron_expressions=[cron], time_zone_name=schedule.time_zone)
+    if not 1 <= (schedule.every_seconds or 0) <= limits.LONGEST_WAIT_SECONDS:
+        raise InvalidRequest("every_seconds must be from one second to ten years")
+    every = round(schedule.every_seconds or 0)
+    # Temporal counts intervals from 1970. The offset makes the first a whole one from now.
+    offset = timedelta(seconds=(int(time.time()) - 1) % every)
+    return temporal.ScheduleSpec(
+        intervals=[temporal.ScheduleIntervalSpec(timedelta(seconds=every), offset)]
+    )

@@ -1,0 +1,58 @@
+"""The service: everything that a surface can ask of a project."""
+
+import asyncio
+from contextlib import suppress
+from datetime import timedelta
+from typing import Self
+
+from perdure.activities.outbox import reaching_temporal
+from perdure.activities.runtime import Runtime
+from perdure.service.conversations import Conversations
+from perdure.service.inputs import Inputs
+from perdure.service.reading import Reading
+from perdure.service.schedules import Schedules
+from perdure.service.sweep import Sweep
+from perdure.service.tasks import Tasks
+from perdure.service.tokens import Tokens
+
+_READY_SECONDS = 2
+
+
+class Service:
+    """Inside `async with`, it also sweeps up after processes that died."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.conversations = Conversations(runtime)
+        self.inputs = Inputs(runtime, self.conversations)
+        self.reading = Reading(runtime)
+        self.tasks = Tasks(runtime)
+        self.schedules = Schedules(runtime, self.conversations)
+        self.tokens = Tokens(runtime)
+
+    async def __aenter__(self) -> Self:
+        self._sweeping = asyncio.create_task(Sweep(self.runtime, self.conversations).for_ever())
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._sweeping.cancel()
+        with suppress(asyncio.CancelledError):
+            await self._sweeping
+
+    async def announce(self, url: str) -> None:
+        """Record the API's address, for workers to put in callback URLs."""
+        await self.runtime.store.set_fact("api_url", url)
+
+    async def ready(self) -> None:
+        """Raise `Unavailable` unless a message could be accepted now."""
+        await self.runtime.store.fact("schema_version")
+        with reaching_temporal():
+            async with asyncio.timeout(_READY_SECONDS):
+                temporal = self.runtime.temporal.service_client
+                await temporal.check_health(timeout=timedelta(seconds=_READY_SECONDS))
+
+    async def is_active(self) -> bool:
+        """Whether anything is running, waiting, live or scheduled."""
+        store = self.runtime.store
+        scheduled = await store.database.fetch("SELECT 1 FROM schedules LIMIT 1")
+        return bool(scheduled or await store.needing_runs("", 1))

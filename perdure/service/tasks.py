@@ -1,0 +1,61 @@
+"""Listing, completing and cancelling a conversation's tasks."""
+
+import hmac
+from contextlib import suppress
+
+from perdure.activities import outbox
+from perdure.activities.runtime import Runtime
+from perdure.core import limits
+from perdure.core.access import Actor
+from perdure.core.errors import ConversationNotFound, Forbidden
+from perdure.core.requests import Accepted, TaskPage
+from perdure.core.tasks import Callback, Completion
+from perdure.core.text import clean
+from perdure.service import bounds
+from perdure.transitions import tasks
+
+
+class Tasks:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    async def page(
+        self, conversation_id: str, after: str | None = None, limit: int = limits.PAGE_ENTRIES
+    ) -> TaskPage:
+        view, start = await self._runtime.store.view(conversation_id), bounds.position(after)
+        found = await view.tasks(start, bounds.page_size(limit))
+        end = start + len(found)
+        return TaskPage(
+            tasks=tuple(found), next=str(end) if end < view.conversation.last_task else None
+        )
+
+    async def cancel(self, conversation_id: str, task_id: str | None, actor: Actor) -> int:
+        """How many it asked to stop. With no id it asks all that are live."""
+        actor.require("member", "cancel a task")
+        async with outbox.signalling(self._runtime, conversation_id) as log:
+            chosen = [await tasks.find(log, clean(task_id))] if task_id else await log.live_tasks()
+            return sum([await tasks.request_stop(log, task, tasks.BY_A_PERSON) for task in chosen])
+
+    async def call_back(
+        self, conversation_id: str, task_id: str, secret: str, callback: Callback
+    ) -> Accepted:
+        # The same refusal whether or not the conversation exists: the caller has shown no token.
+        with suppress(ConversationNotFound):
+            ref = (await self._runtime.store.conversation(conversation_id)).ref
+            expected = self._runtime.callback_secret(ref, clean(task_id))
+            if hmac.compare_digest(clean(secret).encode(), expected.encode()):
+                completion = Completion(task_id=task_id, kind="external", **callback.model_dump())
+                return await take_completion(self._runtime, conversation_id, completion)
+        raise Forbidden("this callback URL is not valid; use the one that the tool was given")
+
+
+async def take_completion(
+    runtime: Runtime, conversation_id: str, completion: Completion
+) -> Accepted:
+    fix = "put the output in a file, and give its output_path"
+    body = completion.model_dump_json(exclude_none=True)
+    bounds.require_size("the completion", body, limits.COMPLETION_BYTES, fix)
+    async with runtime.store.log(conversation_id, durable=True) as log:
+        await tasks.complete(log, completion)
+    await outbox.deliver(runtime, log.conversation)
+    return Accepted(id=completion.id)

@@ -1,0 +1,109 @@
+"""Anyone may put an input in the inbox. Only the workflow's activities admit it."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from perdure.core import limits
+from perdure.core.control import InputStored
+from perdure.core.conversation import Input
+from perdure.core.errors import Busy, Conflict, InvalidRequest
+from perdure.core.events import NoticeEvent
+from perdure.core.messages import Notice, UserMessage
+from perdure.core.record import Json, short_hash
+from perdure.core.text import one_line
+from perdure.store.log import Log
+
+IfBusy = Literal["join", "queue", "reject"]
+
+
+async def is_repeat(log: Log, entry: Input) -> bool:
+    """Whether this input was accepted before. If it still waits, the workflow is told again."""
+    earlier = await log.input(entry.id)
+    if earlier is None:
+        return False
+    if earlier.fingerprint != entry.fingerprint:
+        raise Conflict(f'another message already has the id "{entry.id}"; give this one its own')
+    if earlier.pending:
+        announce(log, earlier)
+    return True
+
+
+def require_content(message: UserMessage) -> None:
+    if not message.text.strip() and not message.attachments:
+        raise InvalidRequest("the message is empty; give it text or an attachment")
+
+
+def require_room(log: Log) -> None:
+    if log.conversation.pending_inputs >= limits.INBOX_ENTRIES:
+        raise Busy(
+            f'the inbox of "{log.conversation.id}" holds its limit of {limits.INBOX_ENTRIES:,} '
+            "entries; send again once the model has caught up"
+        )
+
+
+def store(log: Log, entry: Input) -> Input:
+    conversation = log.conversation
+    conversation.last_input += 1
+    conversation.pending_inputs += 1
+    entry = entry.but(seq=conversation.last_input)
+    log.put_input(entry, entry.message.task_id if entry.message else None)
+    if entry.kind == "message" and entry.message and not conversation.title:
+        conversation.title = one_line(entry.message.text, 60) or None
+    return entry
+
+
+def announce(log: Log, entry: Input) -> None:
+    log.signal(InputStored(entry.seq, entry.id, entry.joins(log.conversation.active_turn)))
+
+
+def accept(log: Log, entry: Input) -> None:
+    announce(log, store(log, entry))
+
+
+async def receive(log: Log, message: UserMessage, if_busy: IfBusy = "join") -> None:
+    """Take a message from anywhere. The same one again adds nothing."""
+    conversation = log.conversation
+    require_content(message)
+    content = message.model_dump_json(include={"text", "attachments", "output_schema"})
+    entry = Input(id=message.id, kind="message", message=message, fingerprint=short_hash(content))
+    if await is_repeat(log, entry):
+        return
+    if conversation.busy and if_busy == "reject":
+        raise Busy(f'"{conversation.id}" is busy; wait, or send with if_busy "join" or "queue"')
+    require_room(log)
+    if conversation.busy and if_busy == "queue":
+        entry = entry.but(first_turn=conversation.active_turn + 1)
+    accept(log, entry)
+
+
+async def admissible(log: Log, through: int) -> list[Input]:
+    """The pending inputs up to `through` that the active turn may take, in stored order."""
+    entries = [entry for entry in await log.pending_inputs() if entry.seq <= through]
+    due = [entry for entry in entries if entry.first_turn <= log.conversation.active_turn]
+    # What a queued message waited behind may have needed no turn of its own.
+    return due if due or log.conversation.open_turn else entries
+
+
+def admit(log: Log, entries: Iterable[Input]) -> list[UserMessage]:
+    messages = []
+    for entry in entries:
+        retire(log, entry)
+        if entry.kind == "compact":
+            log.conversation.wants_compaction = True
+        if entry.message:
+            messages.append(log.append(entry.message))
+            log.conversation.unanswered = True
+            log.turn.output_schema = entry.message.output_schema or log.turn.output_schema
+    if messages:
+        log.turn.after_completion = all(message.simulated for message in messages)
+    return messages
+
+
+def retire(log: Log, entry: Input) -> None:
+    log.conversation.pending_inputs -= 1
+    log.put_input(entry.but(pending=False, message=None))
+
+
+def add_notice(log: Log, kind: str, text: str, data: Json | None = None) -> None:
+    log.append(Notice(kind=kind, text=text, data=data or {}))
+    log.emit(NoticeEvent(kind=kind, text=text, data=data or {}))

@@ -1,0 +1,164 @@
+"""What a model request leaves in the log: a reply, or a failure and what to do about it."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from perdure.core import limits
+from perdure.core.calls import Call, unique_id
+from perdure.core.control import CallRef
+from perdure.core.events import MessageJoined, ModelRetry
+from perdure.core.messages import AssistantMessage, CallRequest, Private, UserMessage
+from perdure.core.model import Brief, ModelError, ModelReply
+from perdure.core.output import InvalidOutput, parse_output
+from perdure.core.replies import judge, read_call
+from perdure.core.status import TurnError
+from perdure.core.task_tools import TASK_TOOLS
+from perdure.core.usage import Usage
+from perdure.store.log import Log
+from perdure.transitions import calls, inbox, turns
+
+_LONGEST_BACKOFF = 60
+_LONGEST_RETRY_AFTER = 3600
+_ERROR_CODES = {
+    "transient": "model_unavailable",
+    "overflow": "context_overflow",
+    "retired": "model_not_found",
+    "auth": "model_unauthorized",
+    "quota": "model_quota",
+    "rejected": "model_rejected",
+}
+
+
+@dataclass(frozen=True)
+class RetryRules:
+    attempts: int
+    first_delay: float
+    fallback: str | None
+    """The next model to try, should this one be given up."""
+
+
+async def add_usage(log: Log, usage: Usage) -> None:
+    for payer in await log.lineage():
+        payer.conversation.usage += usage
+        if turn := payer.conversation.open_turn:
+            turn.usage += usage
+
+
+async def record_reply(
+    log: Log, reply: ModelReply, brief: Brief, label: Callable[[Call], str]
+) -> None:
+    conversation, turn = log.conversation, log.turn
+    # This also locks the root, which keeps siblings from taking the same call id.
+    await add_usage(log, reply.usage)
+    problem = judge(reply, after_completion=turn.after_completion)
+    proposed = [] if problem else await _read_calls(log, reply)
+    model = conversation.active_model
+    private = Private(provider=model.partition(":")[0], data=reply.private)
+    message = AssistantMessage(
+        text=reply.text,
+        reasoning=reply.reasoning,
+        calls=tuple(CallRequest.model_validate(call, from_attributes=True) for call in proposed),
+        usage=reply.usage,
+        model=model,
+        finish=reply.finish,
+        partial=problem is not None,
+        brief=turn.brief or "",
+        private=private if reply.private else None,
+    )
+    message = turns.show_reply(log, message, turn.attempt)
+    turn.iteration += 1
+    turn.attempt = turn.failures = 0
+    if problem:
+        await turns.fail(log, problem)
+        return
+    if message.text.strip():
+        conversation.answer_position = message.position
+    conversation.unanswered = bool(proposed)
+    for call in proposed:
+        calls.propose(log, call)
+    turn.open_calls = [_reference(call, brief, label(call)) for call in proposed]
+    if not proposed:
+        await _check_output(log)
+
+
+async def _read_calls(log: Log, reply: ModelReply) -> list[Call]:
+    conversation = log.conversation
+    raw_calls = reply.calls[: limits.CALLS_PER_REPLY]
+    offered = {unique_id(raw.id, ()) for raw in raw_calls}
+    taken, proposed = set(await log.calls(offered)), []
+    for index, raw in enumerate(raw_calls):
+        call_id = unique_id(raw.id, taken, conversation.uid, conversation.last_position, index)
+        taken.add(call_id)
+        cut_off = reply.finish == "length" and raw is reply.calls[-1]
+        name, arguments, problem = read_call(raw, cut_off=cut_off)
+        if len(reply.calls) > len(raw_calls):
+            problem = (
+                f"Not executed: the reply had {len(reply.calls)} calls, and the limit is "
+                f"{limits.CALLS_PER_REPLY}. Make fewer at a time."
+            )
+        proposed.append(
+            Call(
+                call_id=call_id,
+                conversation_id=conversation.id,
+                name=name,
+                arguments=arguments,
+                problem=problem,
+            )
+        )
+    return proposed
+
+
+def _reference(call: Call, brief: Brief, label: str) -> CallRef:
+    spec = next((spec for spec in brief.tools if spec.name == call.name), None)
+    if spec is None or call.name in TASK_TOOLS:
+        return CallRef(call.call_id, label, quick=True)
+    read = spec.risk == "read"
+    return CallRef(call.call_id, label, read=read, quick=read and spec.idempotent)
+
+
+async def _check_output(log: Log) -> None:
+    turn = log.turn
+    if turn.output_schema is None:
+        return None
+    try:
+        parse_output(await turns.answer_text(log), turn.output_schema)
+    except InvalidOutput as problem:
+        if turn.repairs == limits.OUTPUT_REPAIRS:
+            message = (
+                f"The answer still fails output_schema after {turn.repairs} repairs: {problem}"
+            )
+            return await turns.fail(
+                log, TurnError(code="invalid_output", message=message, retriable=False)
+            )
+        turn.repairs += 1
+        text = (
+            f"That answer does not fit the schema: {problem}\nReply with the corrected JSON only."
+        )
+        repair = UserMessage(text=text, simulated=True, reason="output_repair")
+        log.emit(MessageJoined(message=log.append(repair)))
+        log.conversation.unanswered, turn.after_completion = True, False
+
+
+async def record_failure(log: Log, error: ModelError, rules: RetryRules) -> float:
+    """Plan another attempt, fall back, or fail the turn. Returns the seconds to wait."""
+    turn, model = log.turn, log.conversation.active_model
+    turn.failures += 1
+    if error.kind == "transient" and turn.failures < rules.attempts:
+        backoff = min(rules.first_delay * 2 ** min(turn.failures - 1, 20), _LONGEST_BACKOFF)
+        delay = backoff * random.uniform(0.75, 1)
+        delay = round(max(delay, min(error.retry_after or 0, _LONGEST_RETRY_AFTER)), 3)
+        log.emit(ModelRetry(attempt=turn.attempt, delay_seconds=delay, message=str(error)))
+        return delay
+    if rules.fallback and error.kind in ("transient", "retired", "quota"):
+        turn.fallback, turn.failures = rules.fallback, 0
+        text = f"Using {rules.fallback} for the rest of this turn, since {model} failed: {error}"
+        inbox.add_notice(log, "model_switch", text, {"from": model, "to": rules.fallback})
+        return 0
+    transient = error.kind == "transient"
+    tries = f" (after {turn.failures} attempts)" if transient and turn.failures > 1 else ""
+    failure = TurnError(
+        code=_ERROR_CODES[error.kind], message=f"{error}{tries}", retriable=transient
+    )
+    await turns.fail(log, failure)
+    return 0

@@ -1,0 +1,50 @@
+"""A subagent's side of its task. Each of these locks the child first and then its parent."""
+
+from perdure.core.status import LastTurn
+from perdure.core.tasks import Completion, Task
+from perdure.store.log import Log
+from perdure.transitions import inbox, tasks, turns
+
+
+async def report_if_settled(log: Log) -> None:
+    """End the parent's task once the subagent has nothing more to do for it."""
+    child = log.conversation
+    if not child.task_id or not child.parent_id or child.open_turn or not child.last_turn:
+        return
+    parent = await log.edit.lock(child.parent_id)
+    task = await tasks.find(parent, child.task_id)
+    if task.stop_reason:
+        if child.interrupting:
+            return
+    elif child.busy or (child.live_tasks and child.last_turn.status == "completed"):
+        return
+    child.task_id = None
+    await tasks.complete(parent, _ending(task, child.last_turn, await turns.answer_text(log)))
+
+
+def _ending(task: Task, outcome: LastTurn, answer: str) -> Completion:
+    if task.stop_reason:
+        return task.completion("aborted", detail=task.stop_reason)
+    if outcome.status == "completed":
+        return task.completion("success", detail=answer or None)
+    if outcome.status == "interrupted":
+        return task.completion("aborted", detail=tasks.BY_A_PERSON, reason="interrupted")
+    if outcome.error == turns.TERMINATED:
+        return task.completion("aborted", "An operator terminated its run.", "terminated")
+    if outcome.error:
+        return task.completion("error", outcome.error.message, outcome.error.code)
+    return task.completion("error", detail=answer or None, reason=outcome.status)
+
+
+async def stop(log: Log, task: Task) -> None:
+    """Stop a subagent and all that it started. It reports once its turn has ended."""
+    if log.conversation.task_id != task.task_id:
+        return
+    for own in await log.live_tasks():
+        log.put_task(own := own.but(quiet=True))
+        await tasks.request_stop(log, own, task.stop_reason or tasks.BY_A_PERSON)
+    for entry in await log.pending_inputs():
+        if entry.kind == "completion":
+            inbox.retire(log, entry)
+    await turns.request_interrupt(log, "parent")
+    await report_if_settled(log)

@@ -1,0 +1,30 @@
+"""Assembling what one process needs to serve a project."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from temporalio.client import Client
+
+from perdure.activities.runtime import Runtime
+from perdure.agents.catalog import Catalog
+from perdure.providers.registry import Models
+from perdure.settings.schema import Settings
+from perdure.store.store import open_store
+from perdure.workers.search_attributes import register_search_attributes
+
+
+@asynccontextmanager
+async def open_runtime(
+    settings: Settings, *, temporal: Client, catalog: Catalog | None = None
+) -> AsyncIterator[Runtime]:
+    async with AsyncExitStack() as stack:
+        catalog = catalog or Catalog.load(settings)
+        stack.push_async_callback(catalog.aclose)
+        models = Models(settings)
+        stack.push_async_callback(models.aclose)
+        store = await stack.enter_async_context(open_store(settings))
+        callback_key, searchable = await asyncio.gather(
+            store.secret("callback_key"), register_search_attributes(temporal)
+        )
+        yield Runtime(settings, store, temporal, catalog, models, callback_key, searchable)

@@ -1,0 +1,129 @@
+"""One conversation: its signals and queries, and the life of each of its runs."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RawValue
+from temporalio.exceptions import FailureError
+
+from perdure.core import control
+from perdure.core.control import (
+    CallDecided,
+    HandSignal,
+    InputStored,
+    InterruptStored,
+    Load,
+    Start,
+    TasksChanged,
+)
+from perdure.workflows import dispatch
+from perdure.workflows.inbox import Inbox
+from perdure.workflows.turns import Renew, Turns
+
+
+# Not sandboxed: the sandbox costs each run time and memory, and import-linter already keeps
+# this package away from I/O.
+@workflow.defn(name=control.CONVERSATION_WORKFLOW, sandboxed=False)
+class Conversation:
+    def __init__(self) -> None:
+        self.inbox = Inbox()
+        self.turns: Turns | None = None
+        self.cancelled = False
+
+    @workflow.run
+    async def run(self, start: Start) -> None:
+        life = asyncio.create_task(self._live(start))
+        try:
+            await asyncio.shield(life)
+        except asyncio.CancelledError:
+            # A cancel from the Temporal UI is an interrupt, after which the run closes.
+            self.cancelled = True
+            self.inbox.by_hand.append(HandSignal("interrupt", ""))
+            await life
+            raise
+
+    async def _live(self, start: Start) -> None:
+        while True:
+            try:
+                load = Load(start.conversation_id, workflow.info().first_execution_run_id)
+                self.turns = Turns(await dispatch.local(control.LOAD, load), self.inbox)
+                return await self._take_turns(self.turns)
+            except Renew:
+                # The log has everything else, so there is nothing to carry over.
+                workflow.continue_as_new(start)
+            except FailureError as error:
+                if dispatch.failure_type(error) != control.SUPERSEDED:
+                    raise
+                if self.turns is None:
+                    return None  # It was destroyed, and a late signal must not revive it.
+                # After a reset the log is ahead of this run, which starts again from the log.
+                self.turns.attendant.dismiss()
+                self.turns, self.inbox = None, Inbox(by_hand=self.inbox.by_hand)
+
+    async def _take_turns(self, turns: Turns) -> None:
+        while True:
+            await turns.attendant.catch_up()
+            if self.cancelled and not turns.interrupted:
+                return turns.show("idle", "cancelled")
+            if turns.is_long:
+                raise Renew
+            if turns.position.in_turn or self.inbox.has_input:
+                await turns.take_turn()
+            elif not await self._linger(turns):
+                # No await between that last look and the return, or a signal could be lost.
+                return None
+
+    async def _linger(self, turns: Turns) -> bool:
+        """Wait while idle. False once the run may close."""
+        attendant = turns.attendant
+        tasks = attendant.backlog.live_tasks
+        turns.show("idle", f"waiting for {tasks} background tasks" if tasks else "nothing to do")
+        return await attendant.until(
+            lambda: (
+                self.inbox.has_input
+                or self.cancelled
+                or attendant.backlog.live_tasks != tasks
+                or turns.is_long
+            ),
+            None if tasks else turns.options.idle_seconds,
+            "idle",
+        )
+
+    @workflow.signal(name="InputStored")
+    def input_stored(self, stored: InputStored) -> None:
+        self.inbox.add(stored)
+        if stored.id.startswith("background-completed:"):
+            self.inbox.tasks_changed = True
+
+    @workflow.signal(name="CallDecided")
+    def call_decided(self, decided: CallDecided) -> None:
+        self.inbox.news += 1
+
+    @workflow.signal(name="InterruptStored")
+    def interrupt_stored(self, stored: InterruptStored) -> None:
+        self.inbox.interrupt_turn = max(self.inbox.interrupt_turn, stored.turn)
+
+    @workflow.signal(name="TasksChanged")
+    def tasks_changed(self, changed: TasksChanged) -> None:
+        self.inbox.tasks_changed = True
+
+    @workflow.signal(dynamic=True)
+    def by_hand(self, name: str, payloads: Sequence[RawValue]) -> None:
+        """`completion`, `message`, `approve`, `deny`, `answer` and `interrupt`.
+
+        They arrive undecoded because the SDK drops, with no trace, a signal that it cannot decode.
+        """
+        self.inbox.add_by_hand(name, payloads, workflow.time())
+
+    @workflow.query
+    def status(self) -> dict[str, Any]:
+        return self.turns.dashboard.summary if self.turns else {"state": "running"}
+
+    @workflow.query
+    def tasks(self) -> dict[str, Any]:
+        if self.turns is None:
+            return {"live": 0, "first": []}
+        backlog = self.turns.attendant.backlog
+        return {"live": backlog.live_tasks, "first": backlog.tasks}

@@ -1,0 +1,84 @@
+"""How workflows start activities: the timeouts and retries, in one place."""
+
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from typing import TypeVar
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
+
+from perdure.core import limits
+from perdure.core.control import In, Out, Signature
+
+T = TypeVar("T")
+
+# Temporal retries only for lost workers and store outages, which pass. Activities count what
+# else can fail, such as a provider, in the store, and stop at their own limits.
+_UNTIL_IT_WORKS = RetryPolicy(
+    initial_interval=timedelta(milliseconds=100),
+    backoff_coefficient=1.5,
+    maximum_interval=timedelta(seconds=20),
+)
+_SECOND_CHANCE_SECONDS = 30
+
+
+async def local(signature: Signature[In, Out], argument: In, summary: str | None = None) -> Out:
+    """Keep at most one of these in flight: several can replay out of order."""
+    result: Out = await workflow.execute_local_activity(
+        signature.name,
+        argument,
+        result_type=signature.result,
+        start_to_close_timeout=timedelta(seconds=60),
+        retry_policy=_UNTIL_IT_WORKS,
+        local_retry_threshold=timedelta(seconds=2),
+        summary=summary,
+    )
+    return result
+
+
+def start(
+    signature: Signature[In, Out],
+    argument: In,
+    *,
+    summary: str,
+    heartbeat_seconds: float | None = None,
+    queue: str | None = None,
+    pickup_seconds: float | None = None,
+) -> workflow.ActivityHandle[Out]:
+    """One that heartbeats keeps its own time. Any other has a minute for each attempt."""
+    return workflow.start_activity(
+        signature.name,
+        argument,
+        result_type=signature.result,
+        task_queue=queue,
+        schedule_to_start_timeout=_duration(pickup_seconds),
+        start_to_close_timeout=_duration(limits.LONGEST_WAIT_SECONDS if heartbeat_seconds else 60),
+        heartbeat_timeout=_duration(heartbeat_seconds),
+        retry_policy=_UNTIL_IT_WORKS,
+        summary=summary,
+    )
+
+
+async def on_host(attempt: Callable[[float], Awaitable[T]], host_seconds: float) -> T | None:
+    """Make an attempt that a host must pick up in time. None means that the host is gone."""
+    # The first timeout may only mean that every worker was down. That this code then runs
+    # shows that they are back, so the host gets a moment more.
+    for pickup_seconds in (host_seconds, min(host_seconds, _SECOND_CHANCE_SECONDS)):
+        try:
+            return await attempt(pickup_seconds)
+        except ActivityError as error:
+            cause = error.cause
+            if not isinstance(cause, TimeoutError) or cause.type != TimeoutType.SCHEDULE_TO_START:
+                raise
+    return None
+
+
+def failure_type(error: BaseException) -> str | None:
+    # A local activity's failure arrives bare, and an ordinary one's wrapped.
+    cause = error.cause if isinstance(error, ActivityError) else error
+    return cause.type if isinstance(cause, ApplicationError) else None
+
+
+def _duration(seconds: float | None) -> timedelta | None:
+    return timedelta(seconds=seconds) if seconds else None

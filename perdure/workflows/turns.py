@@ -1,0 +1,188 @@
+"""The turn loop."""
+
+from dataclasses import replace
+from typing import TypeVar
+
+from temporalio import workflow
+from temporalio.exceptions import FailureError
+
+from perdure.core import control
+from perdure.core.calls import batches
+from perdure.core.control import Batch, CallRef, Ending, Loaded, Progress, Reply, Step
+from perdure.core.status import State
+from perdure.workflows import dispatch
+from perdure.workflows.attendant import Attendant
+from perdure.workflows.dashboard import Dashboard
+from perdure.workflows.inbox import Inbox
+
+T = TypeVar("T")
+
+# Short runs replay quickly, which is what a worker must do first after a crash.
+_LONG_HISTORY = 2000
+_MODEL_GRACE_SECONDS = 0.3
+
+
+class Renew(Exception):
+    """Carry on in a new run, which picks up from the log."""
+
+
+class _Interrupted(Exception):
+    pass
+
+
+class Turns:
+    def __init__(self, loaded: Loaded, inbox: Inbox) -> None:
+        self.ref, self.options, self.inbox = loaded.ref, loaded.options, inbox
+        self.attendant = Attendant(loaded.ref, loaded.options, inbox, loaded.standing.backlog)
+        self.dashboard = Dashboard(loaded.options)
+        self._iterations = 0
+        self.position = loaded.standing.position
+        inbox.rewind(loaded.standing.backlog)
+
+    async def take_turn(self) -> None:
+        failure = None
+        try:
+            await self._iterate()
+        except _Interrupted:
+            pass  # The store has the interrupt, and ends the turn accordingly.
+        except FailureError as error:
+            failure = dispatch.failure_type(error) or "ActivityFailed"
+            if failure == control.SUPERSEDED:
+                raise
+        ending = Ending(self.ref, self.position.step, failure)
+        standing = await dispatch.local(control.END_TURN, ending)
+        self.position = standing.position
+        self.attendant.adopt(standing.backlog)
+        self.inbox.rewind(standing.backlog)
+
+    async def _iterate(self) -> None:
+        await self._resume_calls()
+        while True:
+            reply = await self._call_model(admit_through=self.inbox.take())
+            match reply.next:
+                case "calls":
+                    await self._run_calls(reply.calls)
+                case "again":
+                    await self._back_off(reply.delay)
+                case "answered" if self.inbox.joins_the_turn:
+                    pass
+                case "answered" | "over":
+                    return
+            await self._between_iterations()
+
+    async def _call_model(self, admit_through: int) -> Reply:
+        self._stop_if_interrupted()
+        self.show("running", "the model is replying")
+        handle = dispatch.start(
+            control.CALL_MODEL,
+            Step(self.ref, self.position.step, admit_through),
+            summary=self.position.model,
+            heartbeat_seconds=self.options.heartbeat_seconds,
+            queue=self.position.model_queue,
+        )
+        reply = await self._result(handle, _MODEL_GRACE_SECONDS)
+        self.position = replace(self.position, step=reply.step, model_queue=reply.model_queue)
+        self._iterations += 1
+        return reply
+
+    async def _back_off(self, seconds: float) -> None:
+        if seconds:
+            self.show("running", "waiting to try the model again")
+            await self.attendant.until(lambda: self.interrupted, seconds, "model retry")
+
+    async def _resume_calls(self) -> None:
+        """Finish what an earlier run left open."""
+        calls = self.position.calls
+        if calls and self.interrupted:
+            await self._advance(calls[:1], "stop")  # Its command may still be running.
+        await self._run_calls(calls)
+
+    async def _run_calls(self, calls: list[CallRef]) -> None:
+        for batch in batches(calls):
+            summary = "; ".join(call.summary for call in batch[:3])
+            while True:
+                self._stop_if_interrupted()
+                self.show("running", summary)
+                news = self.inbox.news
+                progress = await self._advance(batch, summary)
+                self.inbox.tasks_changed |= progress.tasks_changed
+                await self.attendant.catch_up()
+                if progress.state == "done":
+                    break
+                await self._await_news(news, progress, f"{summary} (call_id {batch[0].id})")
+
+    async def _advance(self, calls: list[CallRef], summary: str) -> Progress:
+        """Take a batch as far as it can go, by the cheapest way that can do it."""
+        batch = Batch(self.ref, [call.id for call in calls])
+        progress = Progress("slow")
+        if all(call.quick for call in calls):
+            progress = await dispatch.local(control.RUN_CALLS, batch, summary)
+        if progress.state == "slow":
+            progress = await self._dispatch(batch, summary)
+        if progress.state == "elsewhere":
+            queue = progress.queue
+            on_host = await dispatch.on_host(
+                lambda seconds: self._dispatch(batch, summary, queue, seconds),
+                self.options.host_seconds,
+            )
+            progress = on_host or await self._dispatch(replace(batch, host_gone=True), summary)
+        return progress
+
+    async def _dispatch(
+        self, batch: Batch, summary: str, queue: str | None = None, seconds: float | None = None
+    ) -> Progress:
+        heartbeat = self.options.heartbeat_seconds
+        handle = dispatch.start(
+            control.RUN_CALLS,
+            batch,
+            summary=summary,
+            heartbeat_seconds=heartbeat,
+            queue=queue,
+            pickup_seconds=seconds,
+        )
+        # Long enough for a lost attempt to be retried, since only that can stop its command.
+        return await self._result(handle, grace_seconds=2 * heartbeat + 2)
+
+    async def _await_news(self, news: int, progress: Progress, summary: str) -> None:
+        if progress.state == "person":
+            self.show("waiting", f"a person must decide: {summary}")
+        else:
+            self.show("running", f"waiting for a task: {summary}")
+        await self.attendant.until(
+            lambda: self.inbox.news > news or self.interrupted or self.is_long,
+            progress.seconds,
+            f"limit on {summary}",
+        )
+        if self.is_long:
+            raise Renew
+
+    async def _result(self, handle: workflow.ActivityHandle[T], grace_seconds: float) -> T:
+        """An activity sees an interrupt in the store and stops itself, if it is running at all."""
+        await self.attendant.until(lambda: handle.done() or self.interrupted)
+        if not await self.attendant.until(handle.done, grace_seconds, "stopping"):
+            handle.add_done_callback(lambda done: done.cancelled() or done.exception())
+            handle.cancel()
+            raise _Interrupted
+        return handle.result()
+
+    async def _between_iterations(self) -> None:
+        await self.attendant.catch_up()
+        if self._iterations >= self.options.run_iterations or self.is_long:
+            raise Renew
+
+    def _stop_if_interrupted(self) -> None:
+        if self.interrupted:
+            raise _Interrupted
+
+    @property
+    def interrupted(self) -> bool:
+        return self.inbox.interrupt_turn == self.position.turn
+
+    @property
+    def is_long(self) -> bool:
+        info = workflow.info()
+        long = info.get_current_history_length() > _LONG_HISTORY
+        return long or info.is_continue_as_new_suggested()
+
+    def show(self, state: State, doing: str) -> None:
+        self.dashboard.show(state, doing, self.position)
