@@ -131,7 +131,6 @@ class Perdure:
         settings = self.settings
         trust(settings)
         catalog = Catalog.load(settings, agents=self._agents, tools=self._tools)
-        self._server.push_async_callback(catalog.aclose)
         self._running = await self._server.enter_async_context(
             running_server(
                 settings, port=self._port, worker=False, catalog=catalog, temporal=self.temporal

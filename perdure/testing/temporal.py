@@ -14,6 +14,7 @@ from perdure.settings.project import Project
 from perdure.testing.waiting import Flag
 from perdure.workers.connection import connect_temporal
 from perdure.workers.embedded import embedded_temporal
+from perdure.workers.search_attributes import register_search_attributes
 
 
 @contextmanager
@@ -26,7 +27,7 @@ def session_temporal(folder: Path, environ: Mapping[str, str]) -> Iterator[str]:
     async def keep_up() -> None:
         try:
             async with embedded_temporal(project, environ) as address:
-                await connect_temporal({"target_host": address})
+                await register_search_attributes(await connect_temporal({"target_host": address}))
                 started.set_result(address)
                 await finished.wait()
         except Exception as error:

@@ -2,11 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any
 
-from temporalio.api.enums.v1 import IndexedValueType
-from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig, ClientConnectConfig
 from temporalio.service import RPCError, RPCStatusCode
@@ -16,14 +15,9 @@ from perdure.core.text import one_line
 from perdure.settings.schema import Settings
 from perdure.workers.embedded import embedded_temporal, ui_url
 from perdure.workers.install import OnProgress
+from perdure.workers.locks import file_lock
+from perdure.workers.search_attributes import register_search_attributes
 
-SEARCH_ATTRIBUTES = (
-    "PerdureState",
-    "PerdureAgent",
-    "PerdureModel",
-    "PerdureRoot",
-    "PerdureOutcome",
-)
 CONNECT_SECONDS = 15
 
 
@@ -36,7 +30,11 @@ async def open_temporal(
         yield await connect_temporal(config, **options)
         return
     async with embedded_temporal(settings.paths, settings.environ, on_progress) as address:
-        yield await connect_temporal({"target_host": address}, **options)
+        client = await connect_temporal({"target_host": address}, **options)
+        # Processes that start together would race to do this, and the losers go without.
+        async with file_lock(settings.paths.state / "temporal" / "attributes.lock"):
+            await register_search_attributes(client)
+        yield client
 
 
 def temporal_ui_url(settings: Settings) -> str | None:
@@ -66,12 +64,14 @@ def external_config(environ: Mapping[str, str]) -> ClientConnectConfig | None:
 
 
 async def connect_temporal(config: ClientConnectConfig, **options: Any) -> Client:
-    """A client whose namespace is known to exist and to have perdure's search attributes."""
+    """A client whose namespace is known to exist."""
     address, namespace = config["target_host"], config.get("namespace", "default")
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
             client = await Client.connect(**{**config, **options})
-            await _register_search_attributes(client)
+            await client.workflow_service.describe_namespace(
+                DescribeNamespaceRequest(namespace=client.namespace), retry=True
+            )
     except (RPCError, RuntimeError, ValueError, TimeoutError) as error:
         status = error.status if isinstance(error, RPCError) else None
         if status == RPCStatusCode.NOT_FOUND:
@@ -98,43 +98,3 @@ def _cause(error: Exception) -> str:
     text = str(error).lower()
     known = ("connection refused", "dns error", "certificate", "timed out")
     return next((words for words in known if words in text), one_line(str(error), 200))
-
-
-async def _register_search_attributes(client: Client) -> None:
-    """A workflow that sets an unknown attribute is stuck, so they must exist before one runs."""
-    if await _are_known(client, *SEARCH_ATTRIBUTES):
-        return
-    refusal = None
-    for name in SEARCH_ATTRIBUTES:
-        request = AddSearchAttributesRequest(
-            namespace=client.namespace,
-            search_attributes={name: IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD},
-        )
-        try:
-            await client.operator_service.add_search_attributes(request, retry=True)
-        except RPCError as error:
-            # Processes that start together race to do this, and the losers get errors.
-            refusal = refusal if error.status == RPCStatusCode.ALREADY_EXISTS else error
-    with suppress(TimeoutError):
-        async with asyncio.timeout(CONNECT_SECONDS / 3):
-            while not await _are_known(client, *SEARCH_ATTRIBUTES):
-                await asyncio.sleep(0.1)
-            return
-    # With no refusal they exist, and the cluster's caches will learn of them within a minute.
-    if refusal:
-        raise InvalidConfig(
-            f'cannot add search attributes to the Temporal namespace "{client.namespace}" '
-            f"({one_line(refusal.message, 200)}); have its admin add these, of type Keyword: "
-            + ", ".join(SEARCH_ATTRIBUTES)
-        )
-
-
-async def _are_known(client: Client, *names: str) -> bool:
-    # Asked by a query, because Temporal Cloud keeps the operator service from its clients.
-    try:
-        await client.count_workflows(" AND ".join(f"{name} = '-'" for name in names))
-    except RPCError as error:
-        if error.status != RPCStatusCode.INVALID_ARGUMENT:
-            raise
-        return False
-    return True

@@ -19,9 +19,7 @@ async def connect(folder, **environ):
         return client
 
 
-async def test_a_profile_gives_the_address_and_a_new_namespace_gets_the_search_attributes(
-    tmp_path, temporal, temporal_address
-):
+async def test_a_profile_gives_the_address_and_the_namespace(tmp_path, temporal, temporal_address):
     await temporal.workflow_service.register_namespace(
         RegisterNamespaceRequest(
             namespace="team", workflow_execution_retention_period=Duration(seconds=86400)
@@ -33,7 +31,6 @@ async def test_a_profile_gives_the_address_and_a_new_namespace_gets_the_search_a
     client = await connect(tmp_path, TEMPORAL_CONFIG_FILE=str(file), TEMPORAL_PROFILE="ours")
 
     assert client.namespace == "team"
-    assert (await client.count_workflows("PerdureOutcome = 'error'")).count == 0
 
 
 def test_an_api_key_turns_tls_on_and_an_empty_address_means_embedded():
