@@ -84,6 +84,8 @@ class ChatFormat:
             options["temperature"] = request.temperature
         if request.variant and self._vendor == "openrouter":
             options["reasoning"] = {"effort": request.variant}
+        elif request.variant == "none" and self._vendor == "deepseek":
+            options["thinking"] = {"type": "disabled"}
         elif request.variant:
             options["reasoning_effort"] = request.variant
         if self._vendor == "openrouter" and "claude" in request.model:

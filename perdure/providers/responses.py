@@ -137,7 +137,9 @@ class _Item:
             case "reasoning" if self.is_done and (
                 self.latest.get("encrypted_content") or self.latest.get("content")
             ):
-                return {"block": {k: v for k, v in self.latest.items() if v is not None}}
+                # OpenAI refuses a status on reasoning that it is sent.
+                fields = self.latest.items()
+                return {"block": {k: v for k, v in fields if v is not None and k != "status"}}
         return None
 
 

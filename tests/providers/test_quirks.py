@@ -199,11 +199,12 @@ async def test_another_models_calls_are_made_acceptable_to_gemini_and_deepseek(s
     foreign = AssistantEntry("", (CallRequest(call_id="a", name="lookup", arguments={}),))
 
     for name in ("gemini:m", "deepseek:m", "groq:m"):
-        await (await server.ask_as(name))("Hello", foreign, RESULT)
+        await (await server.ask_as(name))("Hello", foreign, RESULT, variant="none")
 
     gemini, deepseek, groq = (body["messages"][2] for body in server.bodies)
     assert "skip_thought_signature" in str(gemini["tool_calls"][0]["extra_content"])
     assert deepseek["reasoning_content"] == ""
+    assert server.bodies[1]["thinking"] == {"type": "disabled"}
     assert set(groq) == {"role", "content", "tool_calls"}
 
 
@@ -313,7 +314,7 @@ async def test_responses_keeps_phases_and_drops_reasoning_that_it_could_not_send
     sealed = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "x"}
     unsealed = {"type": "reasoning", "id": "rs_2", "summary": []}
     said = {"type": "message", "id": "m", "phase": "commentary", "content": [{"text": "Hi"}]}
-    items = [sealed, unsealed, said, sealed | {"id": "rs_3"}]
+    items = [sealed | {"status": "completed"}, unsealed, said, sealed | {"id": "rs_3"}]
     events = [{"type": "response.output_item.done", "item": item} for item in items]
     ended = {"type": "response.completed", "response": {}}
     ask = await server.ask_as("local:m", *events, ended, api="responses")
