@@ -17,7 +17,8 @@ Title = Annotated[Text, Field(max_length=limits.TITLE_CHARS)]
 
 
 class _Request(Record):
-    model_config = ConfigDict(extra="forbid")
+    # FastAPI makes pydantic warn about any body whose build is deferred.
+    model_config = ConfigDict(extra="forbid", defer_build=False)
 
 
 class NewConversation(_Request):

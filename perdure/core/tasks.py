@@ -13,7 +13,7 @@ Name = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f]{1,256}$")]
 
 
 class Completion(Record):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", defer_build=False)
 
     task_id: Name
     kind: TaskKind
@@ -80,6 +80,8 @@ class Task(Record):
 
 class Callback(Record):
     """A completion whose task is named by the URL that it is sent to."""
+
+    model_config = ConfigDict(defer_build=False)
 
     status: TaskEnding
     detail: Text | None = None
