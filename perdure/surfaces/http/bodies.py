@@ -42,7 +42,7 @@ def parse_json(body: bytes) -> Any:
     if body.count(b",") > 2 * limits.MESSAGE_BYTES:
         raise _too_many_values()
     try:
-        document = json.loads(body.strip() or b"{}")
+        document = json.loads(body if body.strip() else b"{}")
     except RecursionError:
         raise _too_deep() from None
     except json.JSONDecodeError as error:

@@ -22,14 +22,14 @@ _SECRET_SHAPES = (
 def start_logging(settings: Settings, *, secrets: Iterable[str] = ()) -> None:
     known = [*secrets, *(settings.environ.get(name, "") for name in secret_names(settings))]
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter(known, as_json=settings.log_format == "json"))
+    handler.setFormatter(LogFormatter(known, as_json=settings.log_format == "json"))
     # Libraries stay at WARNING: at INFO, HTTP clients log every URL.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("perdure").setLevel(logging.INFO)
     logging.captureWarnings(True)
 
 
-class _Formatter(logging.Formatter):
+class LogFormatter(logging.Formatter):
     def __init__(self, secrets: Iterable[str], *, as_json: bool) -> None:
         super().__init__()
         longest_first = sorted((secret.strip() for secret in secrets), key=len, reverse=True)
