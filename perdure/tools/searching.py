@@ -16,7 +16,7 @@ from perdure.tools.encodings import SNIFF_BYTES, as_text, is_binary
 from perdure.tools.function import tool
 from perdure.tools.output import ROOM
 from perdure.tools.protocol import Tool, ToolContext, ToolError
-from perdure.tools.tree import WALK_ENTRIES, Deadline, Globs, TooManyEntries, walk
+from perdure.tools.tree import WALK_ENTRIES, Deadline, Globs, TooManyEntries, prefix_of, walk
 from perdure.tools.workspace import Workspace, explaining, open_file
 
 SEARCH_SECONDS = 20.0
@@ -111,8 +111,9 @@ def _matching(
     globs = Globs(_without_braces(glob))
     if glob and not globs:
         raise ToolError(f"{glob!r} is not a valid glob. An example is src/**/*.py.")
+    skipped = len(prefix_of(start))
     for entry in walk(workspace, start, deadline):
-        if not glob or globs.selects(entry.path[len(str(start)) + 1 :], deadline):
+        if not glob or globs.selects(entry.path[skipped:], deadline):
             yield entry.path, entry.is_file
 
 

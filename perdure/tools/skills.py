@@ -65,9 +65,9 @@ def find_skills(workspace: Path) -> Skills:
             _warn(f"{workspace} has over {SKILLS} skills; the rest are left out")
             break
         file = real(written)
-        if not file.is_relative_to(workspace):
+        if not file.is_relative_to(workspace) or file.suffix.lower() != ".md":
             # Otherwise a cloned folder could have any file of the user's sent to the model.
-            _warn(f"{written} is left out because it links outside the workspace; copy it in")
+            _warn(f"{written} is left out as it links outside the workspace or not to Markdown")
             continue
         try:
             status = file.stat()

@@ -103,6 +103,8 @@ class Supervisor:
         if left_running or not exited:
             end_session(os.getpid())
         if not exited:
+            # A process forked by one that was dying could have slipped between two looks.
+            _signal_each([pid], signal.SIGKILL)
             os.waitpid(pid, os.WNOHANG)
         self._drain(pipe, 0)
         if left_running:

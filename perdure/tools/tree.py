@@ -78,15 +78,15 @@ def walk(workspace: Workspace, start: Path, deadline: Deadline) -> Iterator[Entr
 
     Links are listed and not followed. Raises `TimeoutError` or `TooManyEntries` at a limit.
     """
-    state, room = f"{workspace.state}/", WALK_ENTRIES
-    folders = deque([(f"{start}/", _ignores_above(workspace.root, start, deadline))])
+    state, room = prefix_of(workspace.state).casefold(), WALK_ENTRIES
+    folders = deque([(prefix_of(start), _ignores_above(workspace.root, start, deadline))])
     while folders:
         folder, ignores = folders.popleft()
         try:
             with os.scandir(folder) as listing:
                 found = sorted(islice(listing, room + 1), key=lambda item: item.name)
         except OSError:
-            if folder == f"{start}/":
+            if folder == prefix_of(start):
                 raise
             continue
         if any(item.name == ".gitignore" for item in found):
@@ -97,11 +97,17 @@ def walk(workspace: Workspace, start: Path, deadline: Deadline) -> Iterator[Entr
                 raise TooManyEntries
             is_folder = item.is_dir(follow_symlinks=False)
             path = item.path + "/" * is_folder
-            if item.name == ".git" or path == state or _is_ignored(path, ignores, deadline):
+            is_hidden = item.name == ".git" or path.casefold() == state
+            if is_hidden or _is_ignored(path, ignores, deadline):
                 continue
             yield Entry(path, item.is_file(follow_symlinks=False))
             if is_folder:
                 folders.append((path, ignores))
+
+
+def prefix_of(folder: Path) -> str:
+    """What the paths of its entries begin with. A walk uses text, which is quicker than `Path`."""
+    return f"{folder}/".replace("//", "/")
 
 
 def _ignores_above(root: Path, start: Path, deadline: Deadline) -> _Ignores:
@@ -112,7 +118,7 @@ def _ignores_above(root: Path, start: Path, deadline: Deadline) -> _Ignores:
     for name in start.relative_to(root).parts:
         ignores += _read_ignores(folder, ".gitignore")
         folder /= name
-        if _is_ignored(f"{folder}/", ignores, deadline):
+        if _is_ignored(prefix_of(folder), ignores, deadline):
             return ()
     return ignores
 
@@ -123,7 +129,7 @@ def _read_ignores(folder: Path, name: str) -> _Ignores:
             globs = Globs(as_text(file).read(_IGNORE_CHARS).splitlines())
     except OSError:
         return ()
-    return ((f"{folder}/", globs),) if globs else ()
+    return ((prefix_of(folder), globs),) if globs else ()
 
 
 def _is_ignored(path: str, ignores: _Ignores, deadline: Deadline) -> bool:

@@ -1,22 +1,24 @@
 """The `write_file` and `edit_file` tools."""
 
-import difflib
 import os
 import re
 import secrets
 import stat
 import threading
 from abc import abstractmethod
+from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from perdure.core import limits
 from perdure.core.permissions import Intent
-from perdure.core.text import clean, head_and_tail
+from perdure.core.text import clean
 from perdure.settings.schema import Settings
+from perdure.tools.diffs import diff
 from perdure.tools.encodings import Form, is_binary, with_line_ends_of
 from perdure.tools.function import FunctionTool
 from perdure.tools.protocol import ToolContext, ToolError
@@ -24,10 +26,7 @@ from perdure.tools.threads import in_thread
 from perdure.tools.workspace import Workspace, explaining, open_file, parent_of
 
 FILE_BYTES = 16 * limits.MIB
-# difflib is quadratic at best, so a larger change is shown as lines out and lines in.
-_DIFF_LINES = 1000
-_CONTEXT_LINES = 3
-_LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
+_REPLACEMENTS = 100_000
 # Subagents share a workspace, and two edits of one file must both last.
 _LOCKS = [threading.Lock() for _ in range(64)]
 
@@ -60,7 +59,8 @@ class _Writer(FunctionTool[..., str]):
         with explaining(name):
             before = _load(name, path)
             after = self._revise(before, **arguments)
-        preview = _diff(workspace.label(path), before, after)
+        shown = "[binary data]" if before.is_binary else before.text
+        preview = diff(workspace.label(path), shown if before.status else None, after)
         return Intent(protected=workspace.protection(name, path), preview=preview)
 
     def _write(self, context: ToolContext, **arguments: Any) -> _Content:
@@ -120,30 +120,41 @@ class EditFile(_Writer):
             raise ToolError(f"{name} is binary, and edit_file changes only text.")
         if not arguments["old"]:
             raise ToolError("`old` is empty. Quote the text to replace, or use write_file.")
-        # The model is shown plain newlines, whatever the file has.
-        old = re.compile(_LINE_END.join(map(re.escape, re.split(_LINE_END, arguments["old"]))))
-        first = old.search(text)
-        if first is None:
-            raise ToolError(
-                f"`old` is not in {name}. It must match exactly, white space included; "
-                "read the file again."
-            )
-        count = sum(1 for _ in old.finditer(text))
-        if not arguments["replace_all"] and old.search(text, first.start() + 1):
-            raise ToolError(
-                f"`old` occurs {max(2, count)} times in {name}. Quote more of the text "
-                "around it, or set replace_all."
-            )
-        model = first[0] if re.search(_LINE_END, first[0]) else text
-        new = with_line_ends_of(model, clean(arguments["new"]))
-        if len(text) + count * (len(new) - len(first[0])) > FILE_BYTES:
+        spans = _occurrences(name, text, arguments["old"], arguments["replace_all"])
+        first = text[slice(*spans[0])]
+        new = with_line_ends_of(first if "\n" in first else text, clean(arguments["new"]))
+        if len(text) + len(spans) * (len(new) - len(first)) > FILE_BYTES:
             raise _too_large(name)
         if not before.form.can_hold(new):
             raise ToolError(
                 f"{name} is not UTF-8, and its encoding lacks some character of `new`. "
                 "Convert it first, with iconv."
             )
-        return old.sub(lambda _: new, text)
+        around = pairwise([(0, 0), *spans, (len(text), 0)])
+        return new.join(text[end:start] for (_, end), (start, _) in around)
+
+
+def _occurrences(name: str, text: str, old: str, may_be_many: bool) -> list[tuple[int, int]]:
+    """Where `old` is, whatever the line ends: the model is only ever shown plain newlines."""
+    plain, old = (each.replace("\r\n", "\n").replace("\r", "\n") for each in (text, old))
+    at, count = plain.find(old), plain.count(old)
+    if at < 0:
+        raise ToolError(
+            f"`old` is not in {name}. It must match exactly, white space included; "
+            "read the file again."
+        )
+    if count > _REPLACEMENTS or (not may_be_many and plain.find(old, at + 1) >= 0):
+        fix = "use bash" if may_be_many else "set replace_all"
+        raise ToolError(
+            f"`old` occurs {max(2, count):,} times in {name}. Quote more around it, or {fix}."
+        )
+    shortened = [pair.start() - index for index, pair in enumerate(re.finditer("\r\n", text))]
+    spans = []
+    while at >= 0:
+        end = at + len(old)
+        spans.append((at + bisect_left(shortened, at), end + bisect_left(shortened, end)))
+        at = plain.find(old, end)
+    return spans
 
 
 def _load(name: str, path: Path) -> _Content:
@@ -184,37 +195,6 @@ def _replace(path: Path, data: bytes, before: os.stat_result | None) -> None:
         except OSError:
             os.unlink(draft, dir_fd=folder)
             raise
-
-
-def _diff(label: str, before: _Content, after: str) -> str:
-    old, new = _lines(before.text), _lines(after)
-    # Setting aside the shared ends makes a small edit of a large file quick.
-    head = max(0, _shared(old, new) - _CONTEXT_LINES)
-    tail = max(0, _shared(old[head:][::-1], new[head:][::-1]) - 2 * _CONTEXT_LINES)
-    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
-    if len(old) + len(new) <= _DIFF_LINES:
-        body = [_shifted(line, head) for line in difflib.unified_diff(old, new, lineterm="")][2:]
-    else:
-        body = [f"@@ -{head + 1},{len(old)} +{head + 1},{len(new)} @@"]
-        body += [f"-{line}" for line in old] + [f"+{line}" for line in new]
-    source = "/dev/null" if before.status is None else f"a/{label}"
-    header = [f"--- {source}{' (binary)' if before.is_binary else ''}", f"+++ b/{label}"]
-    return clean(head_and_tail("\n".join(header + body), limits.RESULT_CHARS))
-
-
-def _lines(text: str) -> list[str]:
-    return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
-
-
-def _shared(old: list[str], new: list[str]) -> int:
-    pairs = enumerate(zip(old, new, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(old), len(new)))
-
-
-def _shifted(line: str, by: int) -> str:
-    if not line.startswith("@@"):
-        return line
-    return re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + by), line)
 
 
 def _too_large(name: str) -> ToolError:

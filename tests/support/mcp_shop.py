@@ -60,11 +60,20 @@ def die() -> str:
     os._exit(1)
 
 
-def behind_a_token(app):
+def refusal(headers):
+    if headers.get(b"authorization") != b"Bearer sesame":
+        return 401
+    if "--sessions" in sys.argv and headers.get(b"mcp-protocol-version", b"") >= b"2026":
+        return 400  # As a server of the older protocol does.
+    return 504 if headers.get(b"mcp-name") == b"slow_refund" else None
+
+
+def behind_a_gateway(app):
     async def guarded(scope, receive, send):
-        if scope["type"] != "http" or (b"authorization", b"Bearer sesame") in scope["headers"]:
+        status = refusal(dict(scope["headers"])) if scope["type"] == "http" else None
+        if status is None:
             return await app(scope, receive, send)
-        await send({"type": "http.response.start", "status": 401})
+        await send({"type": "http.response.start", "status": status})
         await send({"type": "http.response.body"})
         return None
 
@@ -77,5 +86,5 @@ if __name__ == "__main__":
     else:
         import uvicorn
 
-        app = behind_a_token(server.streamable_http_app())
+        app = behind_a_gateway(server.streamable_http_app())
         uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[1]), log_level="error")

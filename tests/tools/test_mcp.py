@@ -11,7 +11,7 @@ import pytest
 
 from perdure.testing import eventually
 from perdure.tools.function import NAME
-from perdure.tools.mcp import McpServers, connection
+from perdure.tools.mcp import McpServers, connection, servers
 from perdure.tools.mcp.tool import safe_name
 from perdure.tools.protocol import OutcomeUnknown, ToolError
 from tests.support.toolbench import Bench, is_alive
@@ -34,8 +34,8 @@ async def connect(tmp_path):
         return bench
 
     yield connect
-    for servers in opened:
-        await servers.aclose()
+    for each in opened:
+        await each.aclose()
 
 
 class HttpShop:
@@ -44,8 +44,8 @@ class HttpShop:
             self.port = spare.getsockname()[1]
         self.table = {"url": f"http://127.0.0.1:{self.port}/mcp", "token_env": "SHOP"}
 
-    async def start(self):
-        self.process = psutil.Popen([*SHOP, str(self.port)])
+    async def start(self, *flags):
+        self.process = psutil.Popen([*SHOP, str(self.port), *flags])
         await eventually(self.process.net_connections)
 
     def kill(self):
@@ -55,9 +55,8 @@ class HttpShop:
 
 
 @pytest.fixture
-async def http_shop():
+def http_shop():
     shop = HttpShop()
-    await shop.start()
     yield shop
     shop.kill()
 
@@ -81,14 +80,18 @@ async def test_a_local_server_is_started_once_called_and_ended(connect):
     assert not psutil.pid_exists(int(pid))
 
 
+@pytest.mark.slow
 async def test_a_remote_server_gets_its_token_and_is_found_again_after_an_outage(
     connect, http_shop
 ):
+    await http_shop.start()
     refused = await connect({"SHOP": "wrong"}, **http_shop.table)
     assert not refused.tools and "HTTP 401; token_env" in refused.servers.problems()[0]
     bench = await connect({"SHOP": "sesame\n"}, **http_shop.table)
     assert len((await bench.run("s__photo", side=1500)).media[0].data) > 2_000_000
 
+    with pytest.raises(OutcomeUnknown, match="HTTP 504"):
+        await bench.run("s__slow_refund", order="1")
     with pytest.raises(OutcomeUnknown):
         await bench.run("s__die")
     http_shop.kill()
@@ -98,6 +101,28 @@ async def test_a_remote_server_gets_its_token_and_is_found_again_after_an_outage
 
     assert not isinstance(outage.value, OutcomeUnknown)
     assert await bench.text("s__add", a=1, b=1) == "2"
+
+
+@pytest.mark.slow
+async def test_a_remote_server_that_forgot_the_session_costs_nothing(connect, http_shop):
+    await http_shop.start("--sessions")
+    bench = await connect({"SHOP": "sesame"}, **http_shop.table)
+
+    http_shop.kill()
+    await http_shop.start("--sessions")
+
+    assert await bench.text("s__pid") == str(http_shop.process.pid)
+
+
+async def test_a_server_that_is_slow_to_start_holds_up_no_turn(connect, monkeypatch):
+    monkeypatch.setattr(servers, "FIRST_LOOK_SECONDS", 0.01)
+    wait = 'until [ -e ready ]; do sleep 0.02; done; exec "$@"'
+
+    bench = await connect(command=["sh", "-c", wait, "-", *UNRULY])
+
+    assert bench.tools == {} and "slow to start" in bench.servers.problems()[0]
+    bench.write("ready")
+    assert "s__pid" in await eventually(bench.servers.tools)
 
 
 async def test_every_page_of_tools_is_listed_under_names_that_providers_accept(connect):

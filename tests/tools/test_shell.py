@@ -12,6 +12,7 @@ import pytest
 from perdure.core import limits
 from perdure.providers.presets import PRESETS
 from perdure.testing import eventually
+from perdure.tools import supervisor as supervisor_script
 from perdure.tools.jobs import Job, JobExit, remove_old_output
 from perdure.tools.output import fit
 from perdure.tools.protocol import OutcomeUnknown, Result, ToolError
@@ -142,6 +143,17 @@ async def test_stop_returns_once_every_process_is_dead(bench):
     assert not any(map(is_alive, family))
     assert await waiting == JobExit("stopped")
     await eventually(lambda: not is_alive(supervisor))
+
+
+async def test_processes_are_also_found_without_proc_as_on_macos(bench, monkeypatch):
+    job, session, family = await start_family(bench)
+    monkeypatch.setattr(supervisor_script, "_HAS_PROC", False)
+
+    assert set(family) <= set(supervisor_script.members(session))
+    assert supervisor_script.start_time(family[0])
+    await job.stop()
+
+    assert (supervisor_script.members(session), supervisor_script.start_time(family[0])) == ([], "")
 
 
 async def test_a_call_stopped_before_it_starts_never_runs(bench):

@@ -95,6 +95,8 @@ def test_a_skill_that_is_no_file_of_the_workspace_is_left_out_with_a_warning(ben
     for name in ("outside", "pipe"):
         (bench.workspace / "skills" / name).mkdir(parents=True)
     (bench.workspace / "skills/outside/SKILL.md").symlink_to(bench.root / "private")
+    (bench.workspace / "skills/env").mkdir()
+    (bench.workspace / "skills/env/SKILL.md").symlink_to(bench.write(".env", "secret"))
     os.mkfifo(bench.workspace / "skills/pipe/SKILL.md")
     (bench.workspace / "skills/inside").symlink_to("../shared")
 

@@ -146,6 +146,9 @@ class Connection:
         if isinstance(error, ConnectionClosedError):
             self._is_in_doubt = True
             return OutcomeUnknown(f"{self._label} went away during the call.{self._last_words()}")
+        if (self._refusal or 0) >= 500:
+            # A gateway that gave up says nothing of what the server behind it did.
+            return OutcomeUnknown(f"{self._label} failed: {cause}.")
         if isinstance(error, MCPError):
             return ToolError(f"{self._label} answered with an error: {cause}")
         return ToolError(f"{self._label} got the call, but its answer makes no sense: {cause}")

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+FIRST_LOOK_SECONDS = 20.0
 RELIST_SECONDS = 60.0
 RETRY_SECONDS = 1.0
 
@@ -30,7 +31,9 @@ class McpServers:
     async def tools(self) -> dict[str, McpTool]:
         """The tools last listed. Only the first look at a server is ever waited for."""
         if first_looks := [look for server in self._servers if (look := server.refresh())]:
-            await asyncio.wait(first_looks)
+            await asyncio.wait(first_looks, timeout=FIRST_LOOK_SECONDS)
+            for server in self._servers:
+                server.stop_waiting()
         return {tool.spec.name: tool for server in self._servers for tool in server.tools}
 
     def problems(self) -> list[str]:
@@ -60,6 +63,12 @@ class _Server:
         if is_idle and time.monotonic() >= self._due and not self._is_closed:
             self._listing = _detached(self._list())
         return None if self._has_looked else self._listing
+
+    def stop_waiting(self) -> None:
+        if not self._has_looked:
+            self._has_looked = True
+            self.problem = f'MCP server "{self._name}" is slow to start; its tools come later.'
+            logger.warning("%s", self.problem)
 
     async def call(self, tool: str, arguments: Json) -> Result:
         try:
