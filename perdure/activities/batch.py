@@ -46,7 +46,9 @@ class BatchRun:
         if not open_calls:
             return Progress("done", tasks_changed=conversation.live_tasks > 0)
         agent, pack = await runtime.definition(conversation)
-        task_tools = offered_task_tools(runtime, conversation, agent, pack)
+        task_tools = offered_task_tools(
+            runtime.settings, runtime.catalog, agent, pack, conversation.depth
+        )
         if open_calls[0].name in task_tools and not open_calls[0].problem:
             return await TaskCall(runtime, conversation, open_calls[0], self._batch).advance()
 

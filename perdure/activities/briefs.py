@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from perdure.activities.runtime import Runtime
 from perdure.agents.agent import Agent
+from perdure.agents.catalog import Catalog
 from perdure.core import task_tools
 from perdure.core.conversation import Conversation
 from perdure.core.model import Brief
 from perdure.packs.pack import Pack
+from perdure.settings.schema import Settings
 from perdure.store.log import Log
 from perdure.transitions import inbox
 
@@ -24,28 +26,37 @@ class FreshBrief:
 
 
 def offered_task_tools(
-    runtime: Runtime, conversation: Conversation, agent: Agent, pack: Pack | None
+    settings: Settings, catalog: Catalog, agent: Agent, pack: Pack | None, depth: int
 ) -> list[str]:
-    may_delegate = conversation.depth < runtime.settings.subagent_depth and bool(
-        runtime.catalog.subagents(pack)
-    )
+    may_delegate = depth < settings.subagent_depth and bool(catalog.subagents(pack))
     return [
         name
         for name in task_tools.TASK_TOOLS
-        if runtime.catalog.lists(agent, name) and (may_delegate or name != "background_task")
+        if catalog.lists(agent, name) and (may_delegate or name != "background_task")
     ]
 
 
-async def write_brief(runtime: Runtime, conversation: Conversation) -> tuple[Brief, int]:
+async def compose_brief(
+    settings: Settings,
+    catalog: Catalog,
+    agent: Agent,
+    pack: Pack | None,
+    instructions: str,
+    depth: int,
+) -> tuple[Brief, int]:
     """Today's brief, and the bytes that its system prompt had before any cut."""
-    agent, pack = await runtime.definition(conversation)
-    catalog = runtime.catalog
-    system = await catalog.system_prompt(agent, pack, conversation.instructions)
+    system = await catalog.system_prompt(agent, pack, instructions)
     specs = [tool.spec for tool in (await catalog.tools(agent, pack)).values()]
     subagents = {name: other.description for name, other in catalog.subagents(pack).items()}
-    offered = offered_task_tools(runtime, conversation, agent, pack)
+    offered = offered_task_tools(settings, catalog, agent, pack, depth)
     specs += [task_tools.spec(name, subagents) for name in offered]
     return Brief(system=system.text, tools=tuple(specs)), system.full_bytes
+
+
+async def write_brief(runtime: Runtime, conversation: Conversation) -> tuple[Brief, int]:
+    agent, pack = await runtime.definition(conversation)
+    instructions, depth = conversation.instructions, conversation.depth
+    return await compose_brief(runtime.settings, runtime.catalog, agent, pack, instructions, depth)
 
 
 class Briefs:
