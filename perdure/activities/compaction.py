@@ -1,31 +1,19 @@
 """One step of a compaction. Each makes at most one request, so a long one is durable too."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 
 from perdure.core.compaction import Summary
 from perdure.core.conversation import Conversation
 from perdure.core.model import ModelError, ModelReply, ModelRequest
 from perdure.core.notifications import label
 from perdure.core.record import short_hash
-from perdure.core.summarising import Summarising, as_text
+from perdure.core.summarising import Compacted, Summarising, as_text
 from perdure.core.usage import Usage
 from perdure.core.window import Cause, Fit, choose_quotes
 from perdure.store.view import View
 
 Ask = Callable[[ModelRequest], Awaitable[ModelReply]]
 _TASKS_LISTED = 100
-
-
-@dataclass(frozen=True)
-class Compacted:
-    """What a step came to. With no summary, progress or error, there was nothing to gain."""
-
-    why: Cause
-    summary: Summary | None = None
-    progress: Summarising | None = None
-    error: ModelError | None = None
-    usage: Usage = field(default_factory=Usage)
 
 
 async def compact(view: View, fit: Fit, ask: Ask) -> Compacted | None:
@@ -58,7 +46,9 @@ def _progress(
     conversation: Conversation, fit: Fit, why: Cause, window: int | None
 ) -> Summarising | None:
     prompt = fit.prompt
-    key = short_hash(prompt.model, prompt.facts, conversation.summary_position, why)
+    key = short_hash(
+        prompt.model, prompt.facts, conversation.summary_position, conversation.active_turn, why
+    )
     if conversation.summarising and conversation.summarising.key == key:
         return conversation.summarising
     steps = fit.steps_to_replace(why, window)

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from io import StringIO
 from typing import Literal
 
 from perdure.core.control import Ref
@@ -18,7 +19,7 @@ _CHARS_PER_EXTRA_SECOND = 200_000
 class LiveDraft:
     def __init__(self, store: Store, ref: Ref, start: Draft) -> None:
         self._store, self._ref, self._start = store, ref, start
-        self._parts = {"text": "", "reasoning": ""}
+        self._parts = {"text": StringIO(), "reasoning": StringIO()}
         self._unsaved = asyncio.Event()
 
     def add_text(self, text: str) -> None:
@@ -30,8 +31,8 @@ class LiveDraft:
     def _add(self, part: Literal["text", "reasoning"], text: str) -> None:
         start = self._start
         for at in range(0, len(text), PIECE_CHARS):
-            offset, more = len(self._parts[part]), text[at : at + PIECE_CHARS]
-            self._parts[part] += more
+            offset, more = self._parts[part].tell(), text[at : at + PIECE_CHARS]
+            self._parts[part].write(more)
             piece = Piece(start.request, start.turn, start.attempt, start.after, part, offset, more)
             self._store.hints.publish(self._ref.conversation_id, piece)
             self._unsaved.set()
@@ -40,13 +41,24 @@ class LiveDraft:
         """For late joiners, and for the transcript should the reply never finish."""
         while True:
             await self._unsaved.wait()
-            chars = sum(map(len, self._parts.values()))
+            chars = sum(part.tell() for part in self._parts.values())
             await asyncio.sleep(_SAVE_SECONDS + chars / _CHARS_PER_EXTRA_SECOND)
             await self.save()
 
     async def save(self) -> None:
-        if not any(self._parts.values()):
+        parts = {name: part.getvalue() for name, part in self._parts.items()}
+        if not any(parts.values()):
             return
         self._unsaved.clear()
         with suppress(Unavailable):
-            await self._store.save_draft(self._ref, self._start.but(**self._parts))
+            await self._store.save_draft(self._ref, self._start.but(**parts))
+
+
+class Unwatched:
+    """The draft of a summary, which is not the conversation's reply."""
+
+    def add_text(self, text: str) -> None:
+        pass
+
+    def add_reasoning(self, text: str) -> None:
+        pass

@@ -1,33 +1,37 @@
 """The model activity: admit the inbox, make one request, record what came of it."""
 
 import asyncio
+import logging
 from dataclasses import replace
 
-from perdure.activities.briefs import Briefs
+from perdure.activities.asking import Answered, Asking, Occasion, Outcome
+from perdure.activities.briefs import Briefs, FreshBrief
 from perdure.activities.drafts import LiveDraft
 from perdure.activities.failures import Superseded
 from perdure.activities.liveness import halt, running
-from perdure.activities.prompts import Prompts
 from perdure.activities.runtime import Runtime
 from perdure.agents.agent import Agent
 from perdure.core import limits
 from perdure.core.budgets import overspent
 from perdure.core.calls import Call, summary
 from perdure.core.control import Reply, Step
-from perdure.core.conversation import Conversation, Draft
+from perdure.core.conversation import Conversation, Draft, Turn
 from perdure.core.errors import InvalidConfig, InvalidMobpack
-from perdure.core.model import Brief, ModelError, ModelReply, ModelRequest
+from perdure.core.model import Brief, ModelError
 from perdure.core.record import now
 from perdure.core.status import TurnError
+from perdure.core.summarising import Compacted
 from perdure.store.log import Log
-from perdure.transitions import inbox, replies, turns
+from perdure.transitions import compactions, inbox, replies, retries, turns
+
+logger = logging.getLogger(__name__)
 
 
 class ModelCalls:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._briefs = Briefs(runtime)
-        self._prompts = Prompts(runtime)
+        self._asking = Asking(runtime)
 
     async def call(self, step: Step) -> Reply:
         try:
@@ -56,19 +60,18 @@ class ModelCalls:
                     return known
                 if not await self._begin(log, step, agent):
                     return self._conclude(log, step)
-                if fresh and not log.turn.brief:
+                if fresh and log.conversation.open_turn and not log.turn.brief:
                     await self._briefs.pin(log, fresh)
                 start = _new_request(log)
-            conversation, digest = log.conversation, log.turn.brief or ""
-            brief = await self._briefs.get(digest)
-            outcome = await self._request(conversation, agent, brief, start, halted)
+            occasion = await self._occasion(log.conversation, agent, fresh)
+            outcome = await self._ask(occasion, start, halted)
 
         async with store.log(step.conversation) as log:
             if known := _concluded(log.conversation, step):
                 return known
             if log.conversation.requests != start.request:
                 raise Superseded("a later attempt has taken over this request")
-            return await self._record(log, step, agent, brief, outcome)
+            return self._conclude(log, step, await self._record(log, occasion, outcome))
 
     async def _begin(self, log: Log, step: Step, agent: Agent) -> bool:
         """Admit the inbox. False if there is to be no request."""
@@ -80,15 +83,19 @@ class ModelCalls:
                 await turns.finish(log, "max_iterations_exceeded")
             return False
         await turns.admit(log, step.admit_through)
-        conversation.wants_compaction = False
-        if not conversation.open_turn or not conversation.unanswered:
+        turn = conversation.open_turn
+        owes_reply = turn is not None and conversation.unanswered
+        if turn:
+            turn.max_iterations = agent.max_iterations or settings.max_iterations
+        if not (owes_reply or conversation.wants_compaction):
             return False
-        log.turn.max_iterations = agent.max_iterations or settings.max_iterations
         if complaint := await self._overspent(log, agent):
             inbox.add_notice(log, "budget", complaint)
-            await turns.finish(log, "budget_exceeded")
+            conversation.wants_compaction = False
+            if owes_reply:
+                await turns.finish(log, "budget_exceeded")
             return False
-        if log.turn.lost >= limits.LOST_ATTEMPTS:
+        if turn and turn.lost >= limits.LOST_ATTEMPTS:
             await turns.fail(log, turns.WORKERS_LOST)
             return False
         return True
@@ -98,61 +105,49 @@ class ModelCalls:
         own = agent.budget and overspent(agent.budget, log.conversation, now())
         return own or overspent(self._runtime.settings.budget, root, now())
 
-    async def _request(
-        self,
-        conversation: Conversation,
-        agent: Agent,
-        brief: Brief,
-        start: Draft,
-        halted: asyncio.Task[None],
-    ) -> ModelReply | ModelError | None:
+    async def _occasion(
+        self, conversation: Conversation, agent: Agent, fresh: FreshBrief | None
+    ) -> Occasion:
+        if digest := conversation.open_turn and conversation.open_turn.brief:
+            return Occasion(conversation, agent, await self._briefs.get(digest), digest)
+        assert fresh, "only a compaction goes without a turn, and so without a pinned brief"
+        return Occasion(conversation, agent, Brief.model_validate_json(fresh.data), fresh.digest)
+
+    async def _ask(
+        self, occasion: Occasion, start: Draft, halted: asyncio.Task[None]
+    ) -> Outcome | None:
         """None if it was halted first."""
-        assert conversation.open_turn and conversation.open_turn.brief
-        model, models = conversation.active_model, self._runtime.models
-        prompt = await self._prompts.of(conversation, conversation.open_turn.brief)
-        request = ModelRequest(
-            model=model.partition(":")[2],
-            brief=brief,
-            entries=prompt.entries,
-            variant=agent.variant,
-            max_tokens=agent.max_tokens,
-            temperature=agent.temperature,
-        )
         if halted.done():
             return None
-        draft = LiveDraft(self._runtime.store, conversation.ref, start)
-        with running(draft.keep_saved()), running(models.reply(model, request, draft)) as asking:
+        draft = LiveDraft(self._runtime.store, occasion.conversation.ref, start)
+        with running(self._asking.ask(occasion, draft)) as asking:
             await asyncio.wait([asking, halted], return_when=asyncio.FIRST_COMPLETED)
-            finished = asking.done()
-        try:
-            if finished:
-                reply = asking.result()
-                return replace(reply, usage=models.price(model, reply.usage))
-        except ModelError as error:
+            outcome = asking.result() if asking.done() else None
+        if not isinstance(outcome, Answered):
             await draft.save()
-            return error
-        await draft.save()
-        return None
+        return outcome
 
-    async def _record(
-        self,
-        log: Log,
-        step: Step,
-        agent: Agent,
-        brief: Brief,
-        outcome: ModelReply | ModelError | None,
-    ) -> Reply:
-        settings, delay = self._runtime.settings, 0.0
-        log.turn.lost = 0
-        if isinstance(outcome, ModelReply):
-            await replies.record_reply(log, outcome, brief, self._label)
-        elif outcome and not log.conversation.interrupting:
-            fallback = self._fallback(log.conversation, agent)
-            rules = replies.RetryRules(
-                settings.model_attempts, settings.model_retry_seconds, fallback
-            )
-            delay = await replies.record_failure(log, outcome, rules)
-        return self._conclude(log, step, delay)
+    async def _record(self, log: Log, occasion: Occasion, outcome: Outcome | None) -> float:
+        """Returns the seconds to wait before the next request."""
+        conversation = log.conversation
+        if turn := conversation.open_turn:
+            turn.lost = 0
+        # A failure of the model that was switched away from says nothing about the new one.
+        switched = conversation.active_model != occasion.model
+        match outcome:
+            case Answered(reply, warnings):
+                for notice in warnings:
+                    inbox.add_notice(log, notice.kind, notice.text, notice.data)
+                await replies.record_reply(log, reply, occasion.model, occasion.brief, self._label)
+            case Compacted() if outcome.summary or not switched:
+                if turn and not outcome.error:
+                    turn.attempt -= 1  # It was no attempt at the reply.
+                return await compactions.record(log, outcome, self._rules(occasion))
+            case Compacted():
+                await replies.add_usage(log, outcome.usage)
+            case ModelError() if not (switched or conversation.interrupting):
+                return await retries.record_failure(log, outcome, self._rules(occasion))
+        return 0
 
     def _label(self, call: Call) -> str:
         """What history shows of a call."""
@@ -160,12 +155,19 @@ class ModelCalls:
         redact = self._runtime.redact
         return summary(call.name, {k: redact(v) for k, v in shown.items() if isinstance(v, str)})
 
-    def _fallback(self, conversation: Conversation, agent: Agent) -> str | None:
-        named = map(self._runtime.models.resolve, agent.fallback_models or ())
-        order = list(dict.fromkeys([conversation.model, *named]))
-        if conversation.active_model not in order:
-            return None
-        return next(iter(order[order.index(conversation.active_model) + 1 :]), None)
+    def _rules(self, occasion: Occasion) -> retries.Rules:
+        settings = self._runtime.settings
+        order = [occasion.conversation.model]
+        for name in occasion.agent.fallback_models or ():
+            try:
+                order.append(self._runtime.models.resolve(name))
+            except InvalidConfig as problem:
+                # It must not cost the turn its retries, or the fallbacks that do work.
+                logger.warning("a fallback model is skipped: %s", problem)
+        order = list(dict.fromkeys(order))
+        later = order[order.index(occasion.model) + 1 :] if occasion.model in order else []
+        fallback = next(iter(later), None)
+        return retries.Rules(settings.model_attempts, settings.model_retry_seconds, fallback)
 
     def _conclude(self, log: Log, step: Step, delay: float = 0) -> Reply:
         """Say what comes next, and store that under the step, for a retry to find."""
@@ -176,13 +178,14 @@ class ModelCalls:
             next="over",
             model_queue=self._runtime.model_queue(conversation.active_model),
         )
-        if turn and not conversation.interrupting:
-            if turn.open_calls:
-                reply = replace(reply, next="calls", calls=turn.open_calls)
-            elif conversation.unanswered:
-                reply = replace(reply, next="again", delay=delay)
-            elif turn.iteration < turn.max_iterations:
-                reply = replace(reply, next="answered")
+        if conversation.interrupting:
+            pass
+        elif turn and turn.open_calls:
+            reply = replace(reply, next="calls", calls=turn.open_calls)
+        elif conversation.wants_compaction or (turn and conversation.unanswered):
+            reply = replace(reply, next="again", delay=delay)
+        elif turn and turn.iteration < turn.max_iterations:
+            reply = replace(reply, next="answered")
         conversation.step, conversation.last_reply = reply.step, reply
         return reply
 
@@ -200,8 +203,10 @@ def _concluded(conversation: Conversation, step: Step) -> Reply | None:
 
 
 def _new_request(log: Log) -> Draft:
-    conversation, turn = log.conversation, log.turn
+    conversation = log.conversation
     conversation.requests += 1
+    # A compaction between turns has no turn to keep count in.
+    turn = conversation.open_turn or Turn()
     turn.attempt += 1
     turn.lost += 1
     turn.requested_at = now()

@@ -2,38 +2,72 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from perdure.activities.runtime import Runtime
-from perdure.core.conversation import Conversation
+from perdure.core import limits
+from perdure.core.compaction import summary_in
 from perdure.core.messages import Message, ToolMessage, UserMessage
 from perdure.core.prompt import Prompt, ReadFile
 from perdure.providers.attachments import read_attachment
 from perdure.store.view import View
 
-_KEPT_BYTES = 32 * 1024 * 1024
+KEPT_BYTES = 32 * limits.MIB
+"""Of text and files. The adapters' encodings of them take about as much again."""
+_OVERHEAD_BYTES = 16 * limits.KIB
 _PAGE = 200
+
+
+@dataclass(frozen=True)
+class _Kept:
+    made_for: tuple[str, str, int]
+    prompt: Prompt
+    size: int
 
 
 class Prompts:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._kept: dict[str, Prompt] = {}
+        self._kept: dict[str, _Kept] = {}
+        self._size = 0
 
-    async def of(self, conversation: Conversation, brief_digest: str) -> Prompt:
-        model = conversation.active_model
+    async def of(self, view: View, brief_digest: str) -> Prompt:
+        conversation = view.conversation
+        made_for = (conversation.active_model, brief_digest, conversation.summary_position)
         # Taken out while it grows, so that two attempts in one worker never share it.
-        prompt = self._kept.pop(conversation.uid, None)
-        if prompt is None or not _still_holds(prompt, conversation, brief_digest):
-            facts = self._runtime.models.facts(model)
-            prompt = Prompt(model, facts, brief_digest, conversation.summary)
-        view = View(self._runtime.store.database, conversation)
+        kept = self._take(conversation.uid)
+        if (
+            kept
+            and kept.made_for == made_for
+            and kept.prompt.position <= conversation.last_position
+        ):
+            prompt = kept.prompt
+        else:
+            prompt = await self._begin(view, brief_digest)
         for after in range(prompt.position, conversation.last_position, _PAGE):
             messages = await view.messages(after, min(_PAGE, conversation.last_position - after))
             prompt.extend(messages, await self._files(messages))
-        self._kept[conversation.uid] = prompt
-        while sum(kept.size for kept in self._kept.values()) > _KEPT_BYTES or len(self._kept) > 500:
-            del self._kept[next(iter(self._kept))]
+        self._keep(conversation.uid, _Kept(made_for, prompt, prompt.size + _OVERHEAD_BYTES))
         return prompt
+
+    async def _begin(self, view: View, brief_digest: str) -> Prompt:
+        model, position = view.conversation.active_model, view.conversation.summary_position
+        summary = summary_in((await view.messages(position - 1, 1))[0]) if position else None
+        # The first look-up imports the data, which would stall every heartbeat.
+        facts = await asyncio.to_thread(self._runtime.models.facts, model)
+        return Prompt(model, facts, brief_digest, summary)
+
+    def _take(self, uid: str) -> _Kept | None:
+        if kept := self._kept.pop(uid, None):
+            self._size -= kept.size
+        return kept
+
+    def _keep(self, uid: str, kept: _Kept) -> None:
+        self._take(uid)
+        while self._kept and self._size + kept.size > KEPT_BYTES:
+            self._take(next(iter(self._kept)))
+        self._kept[uid] = kept
+        self._size += kept.size
 
     async def _files(self, messages: Sequence[Message]) -> dict[str, ReadFile]:
         files = {}
@@ -45,11 +79,3 @@ class Prompts:
                     read = await asyncio.to_thread(read_attachment, attachment, data)
                     files[attachment.digest] = read
         return files
-
-
-def _still_holds(prompt: Prompt, conversation: Conversation, brief_digest: str) -> bool:
-    return (
-        (prompt.model, prompt.brief_digest) == (conversation.active_model, brief_digest)
-        and prompt.position <= conversation.last_position
-        and conversation.summary in (None, prompt.summary)
-    )

@@ -5,12 +5,12 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from perdure.core.compaction import Summary
 from perdure.core.control import CallRef, Ref, Reply
 from perdure.core.messages import UserMessage
 from perdure.core.permissions import Grants
 from perdure.core.record import Json, Mode, Record, now
 from perdure.core.status import LastTurn, Pending, State
+from perdure.core.summarising import Summarising
 from perdure.core.tasks import Completion
 from perdure.core.usage import Usage
 
@@ -62,6 +62,8 @@ class Turn(BaseModel):
     """How many in a row were never heard of again."""
     fallback: str | None = None
     """The model that stands in for the rest of the turn."""
+    overflow: str | None = None
+    """The model's complaint that the prompt is too long, until a compaction has answered it."""
     open_calls: list[CallRef] = Field(default_factory=list)
     awaits_task: bool = False
     blocked: str | None = None
@@ -69,6 +71,9 @@ class Turn(BaseModel):
     output_schema: Json | None = None
     repairs: int = 0
     usage: Usage = Usage()
+
+    def change_model(self, fallback: str | None) -> None:
+        self.fallback, self.failures, self.overflow = fallback, 0, None
 
 
 class Conversation(BaseModel):
@@ -122,7 +127,9 @@ class Conversation(BaseModel):
     pending: list[Pending] = Field(default_factory=list)
     grants: Grants = Grants()
     usage: Usage = Usage()
-    summary: Summary | None = None
+    summary_position: int = 0
+    """Of the notice that holds the latest summary."""
+    summarising: Summarising | None = None
     wants_compaction: bool = False
     task_id: str | None = None
     """On a subagent: the parent's task that it is working on."""

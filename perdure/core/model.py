@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from pydantic import JsonValue
 
+from perdure.core import sizing
 from perdure.core.messages import CallRequest, Finish
 from perdure.core.record import Json, Record, Risk
 from perdure.core.usage import Usage
@@ -25,6 +27,11 @@ class Brief(Record):
 
     system: str
     tools: tuple[ToolSpec, ...]
+
+    @cached_property
+    def tokens(self) -> int:
+        tools = (f"{tool.name}{tool.description}{tool.parameters}" for tool in self.tools)
+        return sizing.estimate(self.system) + sum(map(sizing.estimate, tools))
 
 
 class ModelFacts(Record):

@@ -1,6 +1,5 @@
 """Guessing at token counts, for text that no provider has counted yet."""
 
-from perdure.core.model import Brief
 from perdure.core.text import head_and_tail
 
 BYTES_PER_TOKEN = 4
@@ -12,12 +11,14 @@ def estimate(text: str) -> int:
     return -(-size // BYTES_PER_TOKEN)
 
 
-def estimate_brief(brief: Brief) -> int:
-    tools = (f"{tool.name}{tool.description}{tool.parameters}" for tool in brief.tools)
-    return estimate(brief.system) + sum(map(estimate, tools))
+def head(text: str, tokens: int) -> str:
+    size = tokens * BYTES_PER_TOKEN
+    return text[:size].encode(errors="replace")[:size].decode(errors="ignore")
 
 
 def clip(text: str, tokens: int, hint: str = "") -> str:
     """The head and tail of the text, in about that many tokens."""
-    whole = estimate(text)
-    return text if whole <= tokens else head_and_tail(text, len(text) * tokens // whole, hint)
+    if estimate(text) <= tokens:
+        return text
+    half = min(len(head(end, tokens // 2)) for end in (text, text[::-1]))
+    return head_and_tail(text, 2 * half, hint)

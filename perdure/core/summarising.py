@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Self, assert_never
 
 from perdure.core import sizing
+from perdure.core.compaction import Summary
 from perdure.core.model import (
     AssistantEntry,
     Brief,
@@ -16,7 +18,8 @@ from perdure.core.model import (
     UserEntry,
 )
 from perdure.core.record import Record
-from perdure.core.window import stated_window
+from perdure.core.usage import Usage
+from perdure.core.window import Cause, stated_window
 
 BRIEF = Brief(
     system=(
@@ -27,11 +30,12 @@ BRIEF = Brief(
     ),
     tools=(),
 )
-_PART_SHARE = 0.65
+_REQUEST_SHARE = 0.78
 _SUMMARY_SHARE = 0.12
 _LONGEST_SUMMARY = 6000
 _SHORTEST_SUMMARY = 150
 _SMALLEST_WINDOW = 256
+_FRAME_TOKENS = 50
 # Above this, a model has room to reason at its own length before it writes.
 _ROOMY_WINDOW = 100_000
 
@@ -106,6 +110,17 @@ class Summarising(Record):
     def _part(self, text: str) -> str:
         if self.window is None:
             return text[self.done :]
-        most = int(max(self.window, _SMALLEST_WINDOW) * _PART_SHARE)
-        part = text[self.done : self.done + most * sizing.BYTES_PER_TOKEN]
-        return part[: len(part) * most // max(sizing.estimate(part), most)]
+        so_far = min(sizing.estimate(self.summary), self._length)
+        room = int(self.window * _REQUEST_SHARE) - so_far - BRIEF.tokens - _FRAME_TOKENS
+        return sizing.head(text[self.done :], max(room, _SMALLEST_WINDOW // 2))
+
+
+@dataclass(frozen=True)
+class Compacted:
+    """What one step came to. With no summary, progress or error, there was nothing to gain."""
+
+    why: Cause
+    summary: Summary | None = None
+    progress: Summarising | None = None
+    error: ModelError | None = None
+    usage: Usage = field(default_factory=Usage)

@@ -3,6 +3,7 @@
 Sizes here are in the units of `sizing.estimate`. The provider's own count sets their scale.
 """
 
+import math
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -59,13 +60,23 @@ class Fit:
 
     @property
     def is_full(self) -> bool:
-        window = self.prompt.facts.context_window
-        return window is not None and self.tokens >= FULL * window
+        return self.tokens >= FULL * self._known_window
+
+    @property
+    def _known_window(self) -> float:
+        return self.prompt.facts.context_window or math.inf
+
+    @property
+    def _scale(self) -> float:
+        """Tokens for each estimated one. The brief is plain text; it is messages that surprise."""
+        return max((self.tokens - self.brief_tokens) / max(self.prompt.estimate, 1), _BELIEVABLE)
 
     def window(self, overflow: str | None = None) -> int | None:
         """The window to fit into. `overflow` is the provider's complaint about this prompt."""
         known = self.prompt.facts.context_window
-        bounds = [known * self.estimate // max(self.tokens, 1)] if known else []
+        bounds = (
+            [self.brief_tokens + int((known - self.brief_tokens) / self._scale)] if known else []
+        )
         if overflow is not None:
             # A stated window that the prompt seemed to fit shows only that the estimate is low.
             stated = stated_window(overflow) or 0
@@ -86,7 +97,8 @@ class Fit:
             # When the brief or the newest message is what fills the window, a summary of the
             # little else would be made again at every iteration, and gain nothing.
             end = steps[count].estimate_before if count < len(steps) else total
-            return count if end - steps[0].estimate_before >= _WORTHWHILE * window else 0
+            freed = (end - steps[0].estimate_before) * self._scale
+            return count if freed >= _WORTHWHILE * self._known_window else 0
         return count
 
     def _first_unanswered(self, most: int) -> int:
@@ -102,7 +114,7 @@ class Fit:
         """The most that any message may take, if cutting the longest is what is left to try."""
         if window is None or why == "requested":
             return None
-        if why == "full" and self.estimate <= _TOO_FULL_TO_ANSWER * window:
+        if why == "full" and self.tokens <= _TOO_FULL_TO_ANSWER * self._known_window:
             return None
         sizes, summary = sorted(self.prompt.estimates), self.prompt.summary
         # Short of FULL, so that the reply does not set off another compaction at once.

@@ -16,6 +16,7 @@ from perdure.core.record import Mode
 from perdure.core.requests import Changes, ConversationPage, NewConversation
 from perdure.core.status import Status
 from perdure.core.text import clean
+from perdure.packs.pack import Pack
 from perdure.service import bounds
 from perdure.service.removal import remove
 from perdure.service.statuses import Statuses
@@ -44,14 +45,17 @@ class Conversations:
                 if await edit.create(conversation):
                     return conversation
 
-    async def define(self, request: NewConversation, actor: Actor) -> Conversation:
-        """The conversation that the request describes, not yet stored."""
+    async def define(
+        self, request: NewConversation, actor: Actor, pack: Pack | None = None
+    ) -> Conversation:
+        """The conversation that the request describes, not yet stored. Nor need `pack` be."""
         runtime = self._runtime
         if request.id and not request.id.strip("."):
             raise InvalidRequest("an id cannot be only dots, which URLs treat as a path")
         instructions = request.instructions or ""
         bounds.require_size("instructions", instructions, limits.INSTRUCTIONS_BYTES, "shorten them")
-        pack = await runtime.pack(request.pack) if request.pack is not None else None
+        if pack is None and request.pack is not None:
+            pack = await runtime.pack(request.pack)
         agent = runtime.catalog.agent(request.agent or (pack.lead if pack else "default"), pack)
         mode = self._permitted(request.mode, actor) if request.mode else runtime.settings.mode
         conversation_id = request.id or secrets.token_hex(5)
@@ -139,7 +143,7 @@ class Conversations:
             inbox.add_notice(log, "model_switch", text, {"from": conversation.model, "to": model})
         conversation.model = model
         if turn := conversation.open_turn:
-            turn.fallback, turn.failures = None, 0
+            turn.change_model(fallback=None)
 
     async def destroy(self, conversation_id: str, actor: Actor) -> None:
         actor.require("member", "destroy a conversation")

@@ -16,6 +16,10 @@ from perdure.store.log import Log
 IfBusy = Literal["join", "queue", "reject"]
 
 
+def fingerprint(message: UserMessage) -> str:
+    return short_hash(message.model_dump_json(include={"text", "attachments", "output_schema"}))
+
+
 async def is_repeat(log: Log, entry: Input) -> bool:
     """Whether this input was accepted before. If it still waits, the workflow is told again."""
     earlier = await log.input(entry.id)
@@ -64,8 +68,7 @@ async def receive(log: Log, message: UserMessage, if_busy: IfBusy = "join") -> N
     """Take a message from anywhere. The same one again adds nothing."""
     conversation = log.conversation
     require_content(message)
-    content = message.model_dump_json(include={"text", "attachments", "output_schema"})
-    entry = Input(id=message.id, kind="message", message=message, fingerprint=short_hash(content))
+    entry = Input(id=message.id, kind="message", message=message, fingerprint=fingerprint(message))
     if await is_repeat(log, entry):
         return
     if conversation.busy and if_busy == "reject":
@@ -93,7 +96,8 @@ def admit(log: Log, entries: Iterable[Input]) -> list[UserMessage]:
         if entry.message:
             messages.append(log.append(entry.message))
             log.conversation.unanswered = True
-            log.turn.output_schema = entry.message.output_schema or log.turn.output_schema
+            if entry.message.output_schema is not None:
+                log.turn.output_schema = entry.message.output_schema
     if messages:
         log.turn.after_completion = all(message.simulated for message in messages)
     return messages

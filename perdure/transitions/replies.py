@@ -1,41 +1,20 @@
-"""What a model request leaves in the log: a reply, or a failure and what to do about it."""
+"""What a model's reply leaves in the log."""
 
-import random
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from perdure.core import limits
 from perdure.core.calls import Call, unique_id
 from perdure.core.control import CallRef
-from perdure.core.events import MessageJoined, ModelRetry
+from perdure.core.events import MessageJoined
 from perdure.core.messages import AssistantMessage, CallRequest, Private, UserMessage
-from perdure.core.model import Brief, ModelError, ModelReply
+from perdure.core.model import Brief, ModelReply
 from perdure.core.output import InvalidOutput, parse_output
 from perdure.core.replies import judge, read_call
 from perdure.core.status import TurnError
 from perdure.core.task_tools import TASK_TOOLS
 from perdure.core.usage import Usage
 from perdure.store.log import Log
-from perdure.transitions import calls, inbox, turns
-
-_LONGEST_BACKOFF = 60
-_LONGEST_RETRY_AFTER = 3600
-_ERROR_CODES = {
-    "transient": "model_unavailable",
-    "overflow": "context_overflow",
-    "retired": "model_not_found",
-    "auth": "model_unauthorized",
-    "quota": "model_quota",
-    "rejected": "model_rejected",
-}
-
-
-@dataclass(frozen=True)
-class RetryRules:
-    attempts: int
-    first_delay: float
-    fallback: str | None
-    """The next model to try, should this one be given up."""
+from perdure.transitions import calls, turns
 
 
 async def add_usage(log: Log, usage: Usage) -> None:
@@ -46,14 +25,14 @@ async def add_usage(log: Log, usage: Usage) -> None:
 
 
 async def record_reply(
-    log: Log, reply: ModelReply, brief: Brief, label: Callable[[Call], str]
+    log: Log, reply: ModelReply, model: str, brief: Brief, label: Callable[[Call], str]
 ) -> None:
+    """`model` is the one that was asked. The conversation may have switched since."""
     conversation, turn = log.conversation, log.turn
     # This also locks the root, which keeps siblings from taking the same call id.
     await add_usage(log, reply.usage)
     problem = judge(reply, after_completion=turn.after_completion)
     proposed = [] if problem else await _read_calls(log, reply)
-    model = conversation.active_model
     private = Private(provider=model.partition(":")[0], data=reply.private)
     message = AssistantMessage(
         text=reply.text,
@@ -138,27 +117,3 @@ async def _check_output(log: Log) -> None:
         repair = UserMessage(text=text, simulated=True, reason="output_repair")
         log.emit(MessageJoined(message=log.append(repair)))
         log.conversation.unanswered, turn.after_completion = True, False
-
-
-async def record_failure(log: Log, error: ModelError, rules: RetryRules) -> float:
-    """Plan another attempt, fall back, or fail the turn. Returns the seconds to wait."""
-    turn, model = log.turn, log.conversation.active_model
-    turn.failures += 1
-    if error.kind == "transient" and turn.failures < rules.attempts:
-        backoff = min(rules.first_delay * 2 ** min(turn.failures - 1, 20), _LONGEST_BACKOFF)
-        delay = backoff * random.uniform(0.75, 1)
-        delay = round(max(delay, min(error.retry_after or 0, _LONGEST_RETRY_AFTER)), 3)
-        log.emit(ModelRetry(attempt=turn.attempt, delay_seconds=delay, message=str(error)))
-        return delay
-    if rules.fallback and error.kind in ("transient", "retired", "quota"):
-        turn.fallback, turn.failures = rules.fallback, 0
-        text = f"Using {rules.fallback} for the rest of this turn, since {model} failed: {error}"
-        inbox.add_notice(log, "model_switch", text, {"from": model, "to": rules.fallback})
-        return 0
-    transient = error.kind == "transient"
-    tries = f" (after {turn.failures} attempts)" if transient and turn.failures > 1 else ""
-    failure = TurnError(
-        code=_ERROR_CODES[error.kind], message=f"{error}{tries}", retriable=transient
-    )
-    await turns.fail(log, failure)
-    return 0

@@ -84,7 +84,7 @@ async def admit_and_fail(log: Log, through: int, error: TurnError) -> None:
 
 async def finish(log: Log, status: TurnEnding) -> None:
     text, schema = await answer_text(log), log.turn.output_schema
-    output = parse_output(text, schema) if schema and status == "completed" else None
+    output = parse_output(text, schema) if schema is not None and status == "completed" else None
     ending = events.TurnEnd(status=status, text=text, usage=log.turn.usage, output=output)
     _end(log, ending, LastTurn(status=status))
 
@@ -98,7 +98,7 @@ def _end(log: Log, event: events.Terminal, outcome: LastTurn) -> None:
     conversation = log.conversation
     log.emit(event)
     conversation.open_turn, conversation.last_turn = None, outcome
-    conversation.wants_compaction = False
+    conversation.wants_compaction, conversation.summarising = False, None
     conversation.step += 1
     conversation.last_reply = Reply(conversation.step, "over")
     log.halts = True

@@ -2,10 +2,12 @@
 
 import pytest
 
+from perdure import Agent
 from perdure.core.messages import CallRequest
 from perdure.core.model import AssistantEntry, ModelError, ResultEntry
 from tests.support.asking import APIS, Watcher, as_entry, asking
 from tests.support.llama import llama_server
+from tests.support.outcomes import idle, notices
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -39,3 +41,29 @@ async def test_a_real_servers_overflow_is_recognised(providers, api):
             await ask("word " * 3000)
 
     assert raised.value.kind == "overflow"
+
+
+async def test_one_conversation_switches_between_the_formats_and_outgrows_the_window(
+    providers, perdure_project
+):
+    agent = Agent("talker", instructions="Answer in one sentence.", tools=[], max_tokens=16)
+    await perdure_project.start(providers=providers, agents=[agent])
+    conversation = perdure_project.conversation(agent="talker", model="chat:smol")
+    await conversation.create()
+    counted = []
+
+    for api in (*APIS, "chat"):
+        await conversation.change(model=f"{api}:smol")
+        answer = await conversation.ask(f"Name a country, number {len(counted) + 1}.")
+        assert answer.text.strip()
+        counted.append(answer.usage.input_tokens)
+    await perdure_project.restart(models={"chat:smol": {"max_output_tokens": 16}})
+    answer = await conversation.ask("Count these words: " + "one two three " * 900)
+    await conversation.compact()
+    await idle(conversation)
+
+    assert counted == sorted(set(counted)), "each format was sent all that came before"
+    assert len(await notices(conversation, "model_switch")) == 3
+    assert answer.status == "completed"
+    assert not await notices(conversation, "compaction_failed")
+    assert (await conversation.ask("Hello?")).usage.input_tokens < 1024

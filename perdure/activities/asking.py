@@ -1,0 +1,76 @@
+"""The one request of a model activity: for the reply, or for a summary if one must come first."""
+
+from dataclasses import dataclass, replace
+
+from perdure.activities.compaction import compact
+from perdure.activities.drafts import LiveDraft, Unwatched
+from perdure.activities.liveness import running
+from perdure.activities.prompts import Prompts
+from perdure.activities.runtime import Runtime
+from perdure.agents.agent import Agent
+from perdure.core.conversation import Conversation
+from perdure.core.messages import Notice
+from perdure.core.model import Brief, ModelError, ModelReply, ModelRequest
+from perdure.core.summarising import Compacted
+from perdure.core.warnings import warnings_about
+from perdure.core.window import Fit
+from perdure.providers.protocol import Draft
+from perdure.store.view import View
+
+
+@dataclass(frozen=True)
+class Occasion:
+    """All that decides a request, as it was when the inbox was admitted."""
+
+    conversation: Conversation
+    agent: Agent
+    brief: Brief
+    brief_digest: str
+
+    @property
+    def model(self) -> str:
+        return self.conversation.active_model
+
+
+@dataclass(frozen=True)
+class Answered:
+    reply: ModelReply
+    warnings: list[Notice]
+
+
+Outcome = Answered | Compacted | ModelError
+
+
+class Asking:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._prompts = Prompts(runtime)
+
+    async def ask(self, occasion: Occasion, draft: LiveDraft) -> Outcome:
+        model, agent = occasion.model, occasion.agent
+        view = View(self._runtime.store.database, occasion.conversation)
+        fit = Fit(await self._prompts.of(view, occasion.brief_digest), occasion.brief.tokens)
+        compacted = await compact(view, fit, lambda part: self._reply(model, part, Unwatched()))
+        if compacted:
+            return compacted
+        request = ModelRequest(
+            model=model.partition(":")[2],
+            brief=occasion.brief,
+            entries=fit.prompt.entries,
+            variant=agent.variant,
+            max_tokens=agent.max_tokens,
+            temperature=agent.temperature,
+        )
+        try:
+            with running(draft.keep_saved()):
+                reply = await self._reply(model, request, draft)
+        except ModelError as error:
+            return error
+        budgets = (self._runtime.settings.budget, agent.budget)
+        limits_cost = any(budget and budget.max_cost_usd for budget in budgets)
+        return Answered(reply, warnings_about(reply, fit, limits_cost=limits_cost))
+
+    async def _reply(self, model: str, request: ModelRequest, draft: Draft) -> ModelReply:
+        models = self._runtime.models
+        reply = await models.reply(model, request, draft)
+        return replace(reply, usage=models.price(model, reply.usage))
