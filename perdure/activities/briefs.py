@@ -23,6 +23,8 @@ class FreshBrief:
     data: bytes
     system_bytes: int
     uncut_bytes: int
+    problems: tuple[str, ...]
+    """Why some MCP servers' tools are missing."""
 
 
 def offered_task_tools(
@@ -70,7 +72,8 @@ class Briefs:
         brief, uncut_bytes = await write_brief(self._runtime, conversation)
         data = brief.model_dump_json().encode()
         digest = hashlib.sha256(data).hexdigest()
-        return FreshBrief(digest, data, len(brief.system.encode()), uncut_bytes)
+        problems = tuple(map(self._runtime.redact, self._runtime.catalog.problems()))
+        return FreshBrief(digest, data, len(brief.system.encode()), uncut_bytes, problems)
 
     @staticmethod
     async def pin(log: Log, brief: FreshBrief) -> None:
@@ -79,6 +82,8 @@ class Briefs:
         if await log.uses_blob(name):
             return
         log.keep_blob(name, brief.data)
+        for problem in brief.problems:
+            inbox.add_notice(log, "mcp_unavailable", problem, {})
         if brief.uncut_bytes > brief.system_bytes:
             inbox.add_notice(
                 log,

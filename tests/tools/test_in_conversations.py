@@ -54,6 +54,7 @@ async def test_a_new_skill_is_listed_next_turn_and_its_text_comes_only_on_demand
     assert loaded.last.text.endswith("Run scripts/tag.sh.")
 
 
+@pytest.mark.slow
 @pytest.mark.perdure(model="messages:seeing", models={"messages:seeing": {"vision": True}})
 async def test_an_image_that_is_read_reaches_the_model_and_is_stored(perdure, model):
     Image.new("RGB", (4, 4)).save(data := io.BytesIO(), "png")
@@ -68,6 +69,7 @@ async def test_an_image_that_is_read_reaches_the_model_and_is_stored(perdure, mo
     assert await conversation.attachment(stored.digest) == data.getvalue()
 
 
+@pytest.mark.slow
 @pytest.mark.perdure(
     mcp={"shop": SHOP | {"tool_risks": {"photo": "read"}}},
     model="messages:seeing",
@@ -107,6 +109,18 @@ async def test_a_bad_mcp_server_costs_one_result_and_the_turn_goes_on(perdure, m
 
     statuses = [result.status for result in await results(conversation)]
     assert statuses == ["unknown", "error", "unknown", "ok"]
+
+
+@pytest.mark.perdure(mcp={"gone": {"command": ["no-such-program"]}})
+async def test_people_are_told_once_why_a_servers_tools_are_missing(perdure, model):
+    conversation = perdure.conversation()
+    model.always("Hello.")
+
+    await conversation.ask("One")
+    await conversation.ask("Two")
+
+    [notice] = [message for message in await conversation.messages() if message.role == "notice"]
+    assert notice.kind == "mcp_unavailable" and "no-such-program was not found" in notice.text
 
 
 @pytest.mark.slow
