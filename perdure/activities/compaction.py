@@ -22,14 +22,14 @@ async def compact(view: View, fit: Fit, ask: Ask) -> Compacted | None:
     why = _cause(conversation, fit)
     if why is None:
         return None
-    window = fit.window(conversation.open_turn and conversation.open_turn.overflow)
+    window = fit.window(conversation.open_turn.overflow if conversation.open_turn else None)
     if progress := _progress(conversation, fit, why, window):
         return await _summarise(view, fit, why, progress, ask)
     if tokens := fit.clip_tokens(why, window):
-        return Compacted(
-            why, fit.prompt.summary.but(clip_tokens=tokens, made_after=fit.prompt.position)
-        )
-    return None if why == "full" else Compacted(why)
+        return Compacted(why, fit.clipped(tokens))
+    if why == "full":
+        return None
+    return Compacted(why, fit.unclipped() if why == "overflow" else None, in_vain=True)
 
 
 def _cause(conversation: Conversation, fit: Fit) -> Cause | None:

@@ -139,7 +139,7 @@ class ModelCalls:
                 for notice in warnings:
                     inbox.add_notice(log, notice.kind, notice.text, notice.data)
                 await replies.record_reply(log, reply, occasion.model, occasion.brief, self._label)
-            case Compacted() if outcome.summary or not switched:
+            case Compacted() if not switched or (outcome.summary and not outcome.in_vain):
                 if turn and not outcome.error:
                     turn.attempt -= 1  # It was no attempt at the reply.
                 return await compactions.record(log, outcome, self._rules(occasion))

@@ -1,6 +1,7 @@
 """What a compaction leaves in place of the front of the transcript."""
 
 import json
+import re
 
 from perdure.core.messages import Message, Notice
 from perdure.core.record import Json, Record
@@ -23,16 +24,18 @@ class Summary(Record):
     """Of the turn that was open, if the message that asked for it was replaced."""
     clip_tokens: int | None = None
     """The most that is sent of any one message up to `made_after`."""
+    clipped_for: str = ""
+    """The model that needed that. Another may have room for the whole."""
 
     def render(self) -> str:
         sections = []
         if self.text:
             sections.append(
                 "The earlier part of this conversation no longer fits, and is summarised here. "
-                f"Carry on from it.\n\n<summary>\n{self.text}\n</summary>"
+                f"Carry on from it.\n\n{enclose('summary', self.text)}"
             )
         if self.said:
-            quoted = "\n".join(f"<message>{text}</message>" for text in self.said)
+            quoted = "\n".join(enclose("message", text) for text in self.said)
             sections.append(
                 "Some of what the user wrote in that part, oldest first. Do not answer it again, "
                 f"but keep to any standing instruction in it.\n{quoted}"
@@ -49,6 +52,12 @@ def summary_in(message: Message) -> Summary | None:
     if isinstance(message, Notice) and message.kind == "compaction" and "summary" in message.data:
         return Summary.model_validate(message.data["summary"])
     return None
+
+
+def enclose(tag: str, text: str, attributes: str = "") -> str:
+    """Text in a block that it cannot close."""
+    inside = re.sub(f"<(?=/{tag})", "&lt;", text, flags=re.IGNORECASE)
+    return f"<{tag}{attributes}>\n{inside}\n</{tag}>"
 
 
 def ask_for(output_schema: Json) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import assert_never
 
 from perdure.core import sizing
-from perdure.core.compaction import Summary, ask_for
+from perdure.core.compaction import Summary, ask_for, enclose
 from perdure.core.messages import (
     AssistantMessage,
     Attachment,
@@ -212,7 +212,9 @@ class Prompt:
 
     @property
     def _clip_tokens(self) -> int | None:
-        return self.summary.clip_tokens if self.position <= self.summary.made_after else None
+        summary = self.summary
+        applies = summary.clipped_for == self.model and self.position <= summary.made_after
+        return summary.clip_tokens if applies else None
 
     def _clipped(self, text: str) -> str:
         if self._clip_tokens is None:
@@ -229,4 +231,4 @@ class Prompt:
 
 def _as_text(attachment: Attachment, text: str) -> str:
     name = json.dumps(attachment.name, ensure_ascii=False)
-    return f"<attachment name={name}>\n{text}\n</attachment>"
+    return enclose("attachment", text, f" name={name}")

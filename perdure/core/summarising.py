@@ -117,10 +117,12 @@ class Summarising(Record):
 
 @dataclass(frozen=True)
 class Compacted:
-    """What one step came to. With no summary, progress or error, there was nothing to gain."""
+    """What one step came to."""
 
     why: Cause
     summary: Summary | None = None
     progress: Summarising | None = None
     error: ModelError | None = None
     usage: Usage = field(default_factory=Usage)
+    in_vain: bool = False
+    """There was nothing to gain. A summary then undoes cuts that did not help."""

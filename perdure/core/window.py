@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from perdure.core import sizing
+from perdure.core.compaction import Summary
 from perdure.core.prompt import Prompt
 
 Cause = Literal["full", "overflow", "requested"]
@@ -124,8 +125,23 @@ class Fit:
         share = max(_equal_share(sizes, room), _LEAST_CLIP)
         if not sizes or share >= sizes[-1]:
             return None
-        is_cut = summary.clip_tokens and self.prompt.steps[-1].position <= summary.made_after
+        is_cut = (
+            summary.clipped_for == self.prompt.model
+            and self.prompt.steps[-1].position <= summary.made_after
+        )
         return None if is_cut and share >= (summary.clip_tokens or 0) else share
+
+    def clipped(self, tokens: int) -> Summary:
+        prompt = self.prompt
+        return prompt.summary.but(
+            clip_tokens=tokens, clipped_for=prompt.model, made_after=prompt.position
+        )
+
+    def unclipped(self) -> Summary | None:
+        if self.prompt.summary.clip_tokens is None:
+            return None
+        whole = {"clip_tokens": None, "clipped_for": "", "made_after": self.prompt.position}
+        return self.prompt.summary.but(**whole)
 
     def was_truncated(self, counted: int) -> bool:
         """Whether a server that counted this many tokens cannot have read the whole prompt."""

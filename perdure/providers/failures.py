@@ -26,7 +26,6 @@ _RETIRED = re.compile(
 )
 _AUTH = re.compile(r"authentication_error|permission_error|invalid_api_key|api.key.(not |in)valid")
 _REJECTED = re.compile(r"invalid_request|invalid_prompt|invalid_image|_policy|content_filter")
-_PRIVATE_DATA = re.compile(r"signature|encrypted.content|thinking.{0,20}block|of type .reasoning")
 
 
 def classify(status: int | None, body: object, headers: Mapping[str, str]) -> ModelError:
@@ -43,10 +42,6 @@ def classify(status: int | None, body: object, headers: Mapping[str, str]) -> Mo
     prefix = f"HTTP {status}: " if status else ""
     # Not cut to its final length here: half of an echoed key could no longer be recognised.
     return ModelError(kind, prefix + (one_line(said, 8000) or "no details"), _retry_after(headers))
-
-
-def refuses_private_data(error: ModelError) -> bool:
-    return error.kind == "rejected" and bool(_PRIVATE_DATA.search(str(error).lower()))
 
 
 def _innermost(body: object) -> object:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -10,15 +11,18 @@ from typing import Protocol, cast
 import httpx2
 
 from perdure.core import limits
-from perdure.core.model import AssistantEntry, ModelError, ModelReply, ModelRequest
+from perdure.core.model import ModelError, ModelReply, ModelRequest
 from perdure.providers.assembly import Assembly
 from perdure.providers.chat import ChatFormat
 from perdure.providers.clients import SdkClient
-from perdure.providers.failures import classify, refuses_private_data
+from perdure.providers.failures import classify
 from perdure.providers.messages import MessagesFormat
 from perdure.providers.presets import Endpoint
 from perdure.providers.protocol import Draft
+from perdure.providers.repairs import repaired
 from perdure.providers.responses import ResponsesFormat
+
+logger = logging.getLogger(__name__)
 
 Events = AsyncGenerator[httpx2.ServerSentEvent, None]
 
@@ -53,20 +57,17 @@ class StreamingProvider:
         self._draining: set[asyncio.Task[None]] = set()
 
     async def reply(self, request: ModelRequest, draft: Draft) -> ModelReply:
-        try:
-            return await self._ask(request, draft)
-        except ModelError as error:
-            if not refuses_private_data(error):
-                raise
-            # Signed reasoning is also tied to things that perdure cannot see, such as the
-            # account. Without this, a change of key would end the conversation for good.
-            entries = [
-                replace(e, private=None) if isinstance(e, AssistantEntry) and e.private else e
-                for e in request.entries
-            ]
-            if entries == list(request.entries):
-                raise
-        return await self._ask(replace(request, entries=entries), draft)
+        # This ends, because no repair changes anything the second time.
+        while True:
+            assembly = self._format.assembly(draft)
+            try:
+                return await self._ask(request, assembly)
+            except ModelError as error:
+                has_begun = assembly.text.length or assembly.reasoning.length
+                if has_begun or not (entries := repaired(request.entries, error)):
+                    raise
+                logger.warning("%s refused a prompt, which is sent again changed", request.model)
+                request = replace(request, entries=entries)
 
     async def aclose(self) -> None:
         for task in self._draining:
@@ -74,8 +75,8 @@ class StreamingProvider:
         await asyncio.gather(*self._draining, return_exceptions=True)
         await self._client.aclose()
 
-    async def _ask(self, request: ModelRequest, draft: Draft) -> ModelReply:
-        body, assembly = self._format.body(request), self._format.assembly(draft)
+    async def _ask(self, request: ModelRequest, assembly: Assembly) -> ModelReply:
+        body = self._format.body(request)
         try:
             try:
                 with self._client.plain_errors():

@@ -17,26 +17,31 @@ async def record(log: Log, step: Compacted, rules: retries.Rules) -> float:
     if step.error:
         return 0 if conversation.interrupting else await _failed(log, step, step.error, rules)
     if step.summary:
-        _adopt(log, step.summary)
-    elif step.progress is None:
+        _adopt(log, step.summary, _announcement(step.summary, step.in_vain))
+    if step.in_vain:
         await _nothing_to_gain(log, step)
+    elif step.summary and conversation.open_turn:
+        log.turn.overflow = None
     return 0
 
 
-def _adopt(log: Log, summary: Summary) -> None:
-    text = "Earlier messages were summarised for the model. The transcript still has them all."
+def _announcement(summary: Summary, in_vain: bool) -> str:
+    if in_vain:
+        return "Shortening messages did not make the prompt fit, so they are whole again."
     if summary.clip_tokens:
-        text = (
+        return (
             "A message is too long for the context window, so the model is sent its beginning "
             f"and end, about {summary.clip_tokens:,} tokens. The transcript has all of it."
         )
+    return "Earlier messages were summarised for the model. The transcript still has them all."
+
+
+def _adopt(log: Log, summary: Summary, text: str) -> None:
     data = {"summary": summary.model_dump(mode="json")}
     notice = log.append(Notice(kind="compaction", text=text, data=data))
     log.emit(NoticeEvent(kind="compaction", text=text, data={"through": summary.through}))
     log.conversation.summary_position = notice.position
     log.conversation.wants_compaction = False
-    if turn := log.conversation.open_turn:
-        turn.overflow = None
 
 
 async def _nothing_to_gain(log: Log, step: Compacted) -> None:
@@ -46,7 +51,7 @@ async def _nothing_to_gain(log: Log, step: Compacted) -> None:
     elif not log.conversation.interrupting:
         message = (
             f"{log.turn.overflow}. Compacting cannot make the prompt fit; switch to a model with "
-            "a larger context window, or give the agent fewer tools and shorter instructions"
+            "a larger context window, lower max_tokens, or give the agent fewer tools"
         )
         await retries.give_up(log, ModelError("overflow", message), None)
 

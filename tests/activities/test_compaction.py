@@ -274,14 +274,19 @@ async def test_one_message_larger_than_the_window_is_shortened_with_a_notice(sta
 
 
 @pytest.mark.slow
-async def test_a_window_too_small_for_the_tools_is_a_clear_error(start, model):
+async def test_a_window_too_small_for_the_tools_is_a_clear_error_and_costs_no_text(start, model):
     conversation = await start("chat:unknown")
     model.context_window = 20
 
     with pytest.raises(TurnFailed, match="larger context window") as failed:
-        await conversation.ask("Hello")
+        await conversation.ask("word " * 500)
+    model.context_window = None
+    model.script("Now it fits")
+    await conversation.retry()
+    await idle(conversation)
 
     assert failed.value.code == "context_overflow"
+    assert model.requests[-1].texts == ["word " * 500]
 
 
 async def test_a_server_that_drops_the_front_of_the_prompt_gets_one_notice(start, model):

@@ -38,7 +38,7 @@ def compact_once(fit):
         through = prompt.steps[count].position - 1
         return Summary(text="Earlier.", through=through, made_after=prompt.position)
     tokens = fit.clip_tokens("full", window)
-    return tokens and prompt.summary.but(clip_tokens=tokens, made_after=prompt.position)
+    return tokens and fit.clipped(tokens)
 
 
 @quickly
