@@ -1,27 +1,23 @@
 """What activities and the service share in one process."""
 
 import hmac
-import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from temporalio.client import Client
 
+from perdure.activities.packs import StoredPacks
 from perdure.agents.agent import Agent
 from perdure.agents.catalog import Catalog
 from perdure.core.control import Ref
 from perdure.core.conversation import Conversation
-from perdure.core.errors import InvalidMobpack
 from perdure.core.record import short_hash
-from perdure.core.text import one_line
-from perdure.packs.pack import Pack, read_pack
+from perdure.packs.pack import Pack
 from perdure.providers.registry import Models
 from perdure.settings.schema import Settings
 from perdure.store.store import Store
-from perdure.tools.environment import secret_names
-
-_PACKS_KEPT = 16
+from perdure.tools.environment import secret_values
 
 
 @dataclass
@@ -33,7 +29,6 @@ class Runtime:
     models: Models
     callback_key: str = field(repr=False)
     search_attributes: bool
-    _packs: dict[str, Pack] = field(default_factory=dict, repr=False)
 
     @cached_property
     def name(self) -> str:
@@ -94,23 +89,14 @@ class Runtime:
 
     @cached_property
     def _secrets(self) -> list[str]:
-        environ = self.settings.environ
-        values = {environ[name] for name in secret_names(self.settings)}
-        # A short one is a placeholder such as "none", and replacing it would mangle plain text.
-        return sorted((value for value in values if len(value) >= 12), key=len, reverse=True)
+        return secret_values(self.settings)
+
+    @cached_property
+    def packs(self) -> StoredPacks:
+        return StoredPacks(self.settings, self.store)
 
     async def pack(self, digest: str) -> Pack:
-        if digest not in self._packs:
-            data = None
-            if re.fullmatch(r"[0-9a-f]{64}", digest):
-                data = await self.store.blob(f"pack:{digest}")
-            if data is None:
-                raise InvalidMobpack(f'no pack has the digest "{one_line(digest, 70)}"; upload it')
-            trusted = await self.store.blob(f"pack-trusted:{digest}") is not None
-            if len(self._packs) >= _PACKS_KEPT:
-                del self._packs[next(iter(self._packs))]
-            self._packs[digest] = read_pack(data, safe=not trusted)
-        return self._packs[digest]
+        return await self.packs.get(digest)
 
     async def definition(self, conversation: Conversation) -> tuple[Agent, Pack | None]:
         pack = await self.pack(conversation.pack) if conversation.pack else None

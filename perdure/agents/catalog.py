@@ -1,7 +1,8 @@
 """A project's agents, and the tools and system prompt of each."""
 
 import asyncio
-from collections.abc import Sequence
+import copy
+from collections.abc import Mapping, Sequence
 from typing import Self
 from weakref import WeakKeyDictionary
 
@@ -25,11 +26,13 @@ class Catalog:
     def __init__(self, settings: Settings, definitions: Definitions) -> None:
         self._settings = settings
         self._tools = definitions.tools
+        self.redactors = definitions.redactors
         self._agents = {
             name: with_defaults(agent, settings) for name, agent in definitions.agents.items()
         }
         self._members: WeakKeyDictionary[Pack, dict[str, Agent]] = WeakKeyDictionary()
         self._servers = McpServers(settings)
+        self._mcp_tools: Mapping[str, McpTool] | None = None
         self._skills: Skills | None = None
 
     @classmethod
@@ -41,6 +44,16 @@ class Catalog:
 
     def names(self) -> list[str]:
         return list(self._agents)
+
+    def tool_names(self) -> list[str]:
+        """Without those of MCP servers, which are known only once they run."""
+        return [*self._tools, SKILL_TOOL]
+
+    def with_mcp_tools(self, tools: Mapping[str, McpTool]) -> Self:
+        """A copy that takes these for the servers' tools, and so starts no server."""
+        other = copy.copy(self)
+        other._mcp_tools = tools
+        return other
 
     def agent(self, name: str, pack: Pack | None = None) -> Agent:
         known = self._known(pack)
@@ -86,6 +99,10 @@ class Catalog:
             ]
         )
 
+    def problems(self) -> list[str]:
+        """A line for each MCP server whose tools are missing."""
+        return self._servers.problems()
+
     async def aclose(self) -> None:
         await self._servers.aclose()
 
@@ -100,9 +117,10 @@ class Catalog:
         servers = servers_of(pack, agent.name, self._settings) if pack else self._settings.mcp
         if not servers:
             return {}
+        listed = await self._servers.tools() if self._mcp_tools is None else self._mcp_tools
         return {
             name: tool
-            for name, tool in (await self._servers.tools()).items()
+            for name, tool in listed.items()
             if isinstance(tool, McpTool) and (tool.server in servers if pack else agent.lists(name))
         }
 

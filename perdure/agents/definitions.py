@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from perdure.agents.agent import Agent
 from perdure.agents.builtin import BUILTIN_AGENTS
 from perdure.agents.modules import import_modules
+from perdure.agents.redaction import Redactor
 from perdure.core.errors import InvalidConfig, suggest
 from perdure.settings.schema import Settings
 from perdure.tools.builtin import builtin_tools
@@ -29,6 +30,7 @@ class Definitions:
         self._settings = settings
         self.tools = builtin_tools(settings)
         self.agents = dict(BUILTIN_AGENTS)
+        self.redactors: list[Redactor] = []
         self._tool_sources = dict.fromkeys(
             (*self.tools, *WORKFLOW_TOOLS, SKILL_TOOL), "perdure itself"
         )
@@ -48,6 +50,8 @@ class Definitions:
                 # By type, since `isinstance` would wake lazy objects such as a web request.
                 if issubclass(type(value), Agent | Tool):
                     yield entry, value
+                elif type(value) is Redactor and value not in self.redactors:
+                    self.redactors.append(value)
         for definition in given:
             if not isinstance(definition, Agent | Tool):
                 raise InvalidConfig(f"{definition!r} is no tool or Agent; decorate it with @tool")

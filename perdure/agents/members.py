@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from perdure.agents.agent import Agent
 from perdure.agents.definitions import with_defaults
 from perdure.core.errors import InvalidConfig
+from perdure.core.text import one_line
 from perdure.packs.pack import Member, Pack
 from perdure.packs.schema import ToolGroups
 from perdure.providers.registry import Models
@@ -15,7 +16,7 @@ _WITHOUT_PROFILES = ToolGroups(builtins=True, shell=True, schedule=True)
 
 
 def agents_of(pack: Pack, settings: Settings, tools: Mapping[str, Tool]) -> dict[str, Agent]:
-    missing = unavailable_models(pack, settings)
+    missing = _unavailable_models(pack, settings)
     agents = (
         Agent(
             member.name,
@@ -31,7 +32,17 @@ def agents_of(pack: Pack, settings: Settings, tools: Mapping[str, Tool]) -> dict
     return {agent.name: with_defaults(agent, settings) for agent in agents}
 
 
-def unavailable_models(pack: Pack, settings: Settings) -> list[str]:
+def shortfalls(pack: Pack, settings: Settings) -> Iterator[str]:
+    """What the pack names and this project does not have."""
+    if models := one_line(", ".join(_unavailable_models(pack, settings)), 300):
+        yield f"this project cannot reach {models}, so {settings.model} stands in"
+    wanted = {name for member in pack.members.values() if member.tools for name in member.tools.mcp}
+    given = {name for member in pack.members for name in servers_of(pack, member, settings)}
+    if servers := one_line(", ".join(sorted(wanted - given)), 300):
+        yield f"these MCP servers are not set up here, or safe mode keeps them back: {servers}"
+
+
+def _unavailable_models(pack: Pack, settings: Settings) -> list[str]:
     """The pack's models that this project cannot reach, and replaces with its own."""
     if settings.model is None:
         return []

@@ -89,6 +89,20 @@ class SchedulePage(Record):
     schedules: tuple[Schedule, ...]
 
 
+class UploadedPack(Record):
+    digest: str
+    """Give it as a new conversation's `pack`."""
+    name: str
+    version: str
+    description: str
+    agents: tuple[str, ...]
+    """The lead comes first."""
+    signer: str | None
+    """The name in `trusted_signers` of the key that signed it."""
+    safe: bool
+    warnings: tuple[str, ...]
+
+
 class Accepted(Record):
     id: str
 

@@ -9,8 +9,11 @@ from perdure.activities.outbox import reaching_temporal
 from perdure.activities.runtime import Runtime
 from perdure.service.conversations import Conversations
 from perdure.service.inputs import Inputs
+from perdure.service.packs import Packs
 from perdure.service.reading import Reading
+from perdure.service.recordings import Recordings
 from perdure.service.schedules import Schedules
+from perdure.service.snapshots import Snapshots
 from perdure.service.sweep import Sweep
 from perdure.service.tasks import Tasks
 from perdure.service.tokens import Tokens
@@ -28,6 +31,9 @@ class Service:
         self.reading = Reading(runtime)
         self.tasks = Tasks(runtime)
         self.schedules = Schedules(runtime, self.conversations)
+        self.packs = Packs(runtime)
+        self.snapshots = Snapshots(runtime, self.conversations, self.packs)
+        self.recordings = Recordings(runtime)
         self.tokens = Tokens(runtime)
 
     async def __aenter__(self) -> Self:

@@ -27,6 +27,8 @@ _WANTED = {
     "int_from_float": "a whole number",
     "int_parsing": "a whole number",
     "int_type": "a whole number",
+    "list_type": "a list",
+    "model_attributes_type": "a table",
     "model_type": "a table",
     "path_type": "a path in quotes",
     "string_type": "text in quotes",
@@ -40,8 +42,11 @@ def check(model: type[Model], document: object) -> Model:
     try:
         return model.model_validate(_conform(model, document, ()))
     except ValidationError as error:
-        problems = error.errors(include_url=False)[:_PROBLEMS_SHOWN]
-        raise DocumentError("; ".join(map(_explain, problems))) from None
+        raise DocumentError(explain(error)) from None
+
+
+def explain(error: ValidationError) -> str:
+    return "; ".join(map(_explain, error.errors(include_url=False)[:_PROBLEMS_SHOWN]))
 
 
 def bare(annotation: Any) -> Any:
@@ -162,7 +167,7 @@ def _explain(problem: ErrorDetails) -> str:
         return f"{key} must match {pattern}"
     if problem["msg"].startswith("Input should "):
         return f"{key} must {problem['msg'].removeprefix('Input should ')}, not {_shown(value)}"
-    return f"{key}: {problem['msg'].removeprefix('Value error, ')}"
+    return f"{key}: {one_line(problem['msg'].removeprefix('Value error, '), 200)}"
 
 
 def _shown(value: object) -> str:

@@ -57,7 +57,8 @@ def store(log: Log, entry: Input) -> Input:
 
 
 def announce(log: Log, entry: Input) -> None:
-    log.signal(InputStored(entry.seq, entry.id, entry.joins(log.conversation.active_turn)))
+    joins = entry.joins(log.conversation.active_turn)
+    log.signal(InputStored(entry.seq, entry.id, joins, entry.kind == "completion"))
 
 
 def accept(log: Log, entry: Input) -> None:

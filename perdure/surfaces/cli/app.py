@@ -39,9 +39,17 @@ COMMANDS = {
         Command("complete", "act:complete", "Report that a task has ended"),
     ],
     "Keep": [
+        Command("export", "snapshots:export", "Write a conversation to a file"),
+        Command("import", "snapshots:import_", "Restore a conversation from such a file"),
+        Command("fork", "snapshots:fork", "Copy a conversation, to take it another way"),
+        Command("pack", "packs:app", "Ship agents as one file: build, inspect, sign, verify"),
         Command("rm", "act:rm", "Stop conversations and delete their data"),
         Command("schedule", "schedules:app", "Send a message on a schedule: add, ls, rm"),
         Command("token", "tokens:app", "Manage access tokens: add, ls, rm"),
+    ],
+    "Test": [
+        Command("record", "record:record", "Write a conversation to a file, for replay"),
+        Command("replay", "replay:replay", "Check today's code and agents against recordings"),
     ],
     "Operate": [
         Command("serve", "processes:serve", "Run the server in the foreground"),

@@ -1,0 +1,76 @@
+"""Taking in packs."""
+
+import asyncio
+from dataclasses import dataclass
+
+from perdure.activities.packs import BY_AN_ADMIN, BY_NOBODY, StoredPacks
+from perdure.activities.runtime import Runtime
+from perdure.agents.members import shortfalls
+from perdure.core.access import Actor
+from perdure.core.requests import UploadedPack
+from perdure.packs.pack import Pack, read_pack
+from perdure.packs.signing import Signer, verify
+from perdure.store.log import Edit
+
+
+@dataclass(frozen=True)
+class Admitted:
+    """A pack that may be run here, and is not stored yet."""
+
+    pack: Pack
+    signer: Signer | None
+    voucher: str | None
+
+    def keep(self, edit: Edit) -> None:
+        StoredPacks.keep(edit, self.pack, self.voucher)
+
+
+class Packs:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    async def upload(self, data: bytes, actor: Actor, trust: bool | None = None) -> UploadedPack:
+        """`trust` lifts safe mode for this digest, or puts it back."""
+        actor.require("member", "upload a pack")
+        if trust is not None:
+            actor.require("admin", "decide whether a pack may start processes")
+        if trust is False:
+            return await self._distrust(data)
+        admitted = await self.admit(data, trusted=bool(trust))
+        async with self._runtime.store.edit(durable=True) as edit:
+            admitted.keep(edit)
+        return self._describe(admitted.pack, admitted.signer)
+
+    async def admit(self, data: bytes, *, trusted: bool = False) -> Admitted:
+        pack = await asyncio.to_thread(read_pack, data, safe=False)
+        signer = verify(pack, self._runtime.settings.trusted_signers)
+        voucher = BY_AN_ADMIN if trusted else None
+        if not trusted and not await self._runtime.packs.is_trusted(pack.digest):
+            if signer and signer.trusted:
+                voucher = signer.public_key
+            else:
+                pack = await asyncio.to_thread(read_pack, data, safe=True)
+        return Admitted(pack, signer, voucher)
+
+    async def _distrust(self, data: bytes) -> UploadedPack:
+        pack = await asyncio.to_thread(read_pack, data, safe=False)
+        async with self._runtime.store.edit(durable=True) as edit:
+            StoredPacks.keep(edit, pack, BY_NOBODY)
+        return self._describe(pack, None).but(safe=True)
+
+    def _describe(self, pack: Pack, signer: Signer | None) -> UploadedPack:
+        warnings = [*pack.warnings, *shortfalls(pack, self._runtime.settings)]
+        if signer and not signer.trusted:
+            warnings.append(f"the pack's key {signer.public_key} is not in trusted_signers")
+        if not pack.safe:
+            warnings.append("the pack is trusted, so it may be given tools that start processes")
+        return UploadedPack(
+            digest=pack.digest,
+            name=pack.name,
+            version=pack.version,
+            description=pack.description,
+            agents=(pack.lead, *(name for name in pack.members if name != pack.lead)),
+            signer=signer.name if signer and signer.trusted else None,
+            safe=pack.safe,
+            warnings=tuple(warnings),
+        )

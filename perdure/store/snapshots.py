@@ -1,0 +1,112 @@
+"""Reading and writing a whole conversation, without holding up the others."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from perdure.core import limits
+from perdure.core.conversation import Conversation
+from perdure.core.errors import TooLarge
+from perdure.core.events import LOGGED_EVENT, Terminal
+from perdure.core.messages import MESSAGE, Message
+from perdure.store.database import Row, Statement
+from perdure.store.log import Edit, Log
+from perdure.store.store import Store
+
+_PAGE = 500
+_ENDINGS = " OR ".join(
+    f"""body LIKE '%"type":"{name}"%'""" for name in ("turn_end", "interrupted", "error")
+)
+
+
+class Allowance:
+    """What is left of a snapshot's limits. It is spent as rows are read, to refuse early."""
+
+    def __init__(self, conversation_id: str) -> None:
+        self._id = conversation_id
+        self._bytes, self._messages = limits.SNAPSHOT_BYTES, limits.SNAPSHOT_MESSAGES
+
+    def spend(self, size: int, messages: int = 0) -> None:
+        self._bytes, self._messages = self._bytes - size, self._messages - messages
+        if min(self._bytes, self._messages) < 0:
+            raise TooLarge(
+                f'"{self._id}" is past the limit for a snapshot, {limits.SNAPSHOT_MESSAGES:,} '
+                f"messages or {limits.SNAPSHOT_BYTES // limits.MIB} MiB with attachments; "
+                "fork it at an earlier message, or read it with `perdure show --json`"
+            )
+
+
+async def read_messages(
+    store: Store, conversation: Conversation, allowance: Allowance, last: str | None = None
+) -> tuple[list[Message], Message | None]:
+    """The transcript up to the message with the id `last`, and the message after that one.
+
+    Rows are never rewritten, so those that `conversation` counts can be read with no lock.
+    """
+    messages: list[Message] = []
+    for after in range(0, conversation.last_position, _PAGE):
+        through = min(after + _PAGE, conversation.last_position)
+        for (body,) in await _page(store, "messages", conversation, after, through):
+            message = MESSAGE.validate_json(body)
+            if messages and messages[-1].id == last:
+                return messages, message
+            allowance.spend(len(body), messages=1)
+            messages.append(message)
+    return messages, None
+
+
+async def read_endings(store: Store, conversation: Conversation) -> list[Terminal]:
+    endings = []
+    for after in range(0, conversation.cursor, 4 * _PAGE):
+        through = min(after + 4 * _PAGE, conversation.cursor)
+        for (body,) in await _page(store, "events", conversation, after, through, _ENDINGS):
+            # The pattern also finds a call whose arguments hold those words.
+            if isinstance(event := LOGGED_EVENT.validate_json(body), Terminal):
+                endings.append(event)
+    return endings
+
+
+async def _page(
+    store: Store, table: str, of: Conversation, after: int, through: int, condition: str = "1 = 1"
+) -> Sequence[Row]:
+    await asyncio.sleep(0)  # SQLite answers without ever yielding to the event loop.
+    return await store.database.fetch(
+        f"SELECT body FROM {table} WHERE conversation = $1 AND seq > $2 AND seq <= $3 "
+        f"AND ({condition}) ORDER BY seq",
+        of.id,
+        after,
+        through,
+    )
+
+
+class _Rehearsal:
+    """A transaction that only notes what it is asked to write."""
+
+    def __init__(self) -> None:
+        self.statements: list[Statement] = []
+
+    async def write(self, statements: Sequence[Statement]) -> None:
+        self.statements += statements
+
+    async def fetch(self, sql: str, *arguments: object) -> Sequence[Row]:
+        raise RuntimeError("a conversation that is being prepared cannot be read")
+
+
+async def create_whole(
+    store: Store, conversation: Conversation, fill: Callable[[Log], None]
+) -> bool:
+    """Create it with all that `fill` writes, or with nothing. False if its id is taken."""
+    # Preparing the rows takes longer than writing them, so it is done before any lock is held.
+    rehearsal = _Rehearsal()
+    prepared = Edit(rehearsal, row_lock="")
+    await asyncio.to_thread(fill, Log(prepared, conversation))
+    await prepared.flush()
+    async with store.edit(durable=True) as edit:
+        if not await edit.create(conversation):
+            return False
+        edit.blobs |= prepared.blobs
+        for start in range(0, len(rehearsal.statements), 4 * _PAGE):
+            for sql, arguments in rehearsal.statements[start : start + 4 * _PAGE]:
+                edit.write(sql, *arguments)
+            await edit.flush()
+            await asyncio.sleep(0)
+    return True
