@@ -5,6 +5,12 @@ import pytest
 pytest_plugins = ["pytester"]
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--postgres", action="store_true", help="give every project PostgreSQL in place of SQLite"
+    )
+
+
 def pytest_generate_tests(metafunc):
     if "both_run_lengths" in metafunc.fixturenames:
         metafunc.parametrize("run_iterations", [None, 1], ids=["one-run", "run-per-iteration"])
@@ -23,3 +29,27 @@ def run_iterations():
 @pytest.fixture
 def perdure_options(run_iterations):
     return {"run_iterations": run_iterations}
+
+
+@pytest.fixture(scope="session")
+def session_postgres():
+    from tests.support.postgres import running_postgres
+
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(session_postgres):
+    """A test may stop or freeze it. Mark the test slow."""
+    yield session_postgres
+    session_postgres.thaw()
+    session_postgres.start()
+
+
+@pytest.fixture
+def perdure_database_url(request):
+    """Projects share the one database, each in its own schema."""
+    if request.config.getoption("postgres") or "postgres" in request.fixturenames:
+        return request.getfixturevalue("postgres").url
+    return None

@@ -24,6 +24,7 @@ class Database(Reader, Protocol):
     row_lock: str
     """Appended to a SELECT to hold its rows until the transaction ends."""
     bytes_type: str
+    text_type: str
 
     def transaction(self, *, durable: bool = False) -> AbstractAsyncContextManager[Transaction]:
         """A durable one is on disk when it returns. The others survive all but a power cut."""

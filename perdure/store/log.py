@@ -19,6 +19,11 @@ from perdure.store.view import View, read_conversation
 AnyMessage = TypeVar("AnyMessage", bound=Message)
 
 PUT_BLOB = "INSERT INTO blobs (name, data) VALUES ($1, $2) ON CONFLICT (name) DO NOTHING"
+# The update changes nothing, but locks the row against a removal under way.
+_HOLD_BLOB = (
+    "INSERT INTO blobs (name, data) VALUES ($1, $2) "
+    "ON CONFLICT (name) DO UPDATE SET name = excluded.name WHERE false"
+)
 
 
 def microseconds(at: datetime) -> int:
@@ -33,6 +38,7 @@ class Edit:
         self._row_lock = row_lock
         self._held: list[Statement] = []
         self.logs: dict[str, Log] = {}
+        self.blobs: dict[str, bytes] = {}
 
     def write(self, sql: str, *arguments: object) -> None:
         self._held.append((sql, arguments))
@@ -41,6 +47,12 @@ class Edit:
         held, self._held = self._held, []
         if held:
             await self._transaction.write(held)
+
+    async def finish(self) -> None:
+        # Conversations share blobs, so these are locked last and in order, or edits could deadlock.
+        for name in sorted(self.blobs):
+            self.write(_HOLD_BLOB, name, self.blobs[name])
+        await self.flush()
 
     async def fetch(self, sql: str, *arguments: object) -> list[Row]:
         await self.flush()
@@ -186,13 +198,7 @@ class Log(View):
 
     def keep_blob(self, name: str, data: bytes) -> None:
         """Store it once for all conversations. It goes when the last that uses it does."""
-        self.edit.write(
-            "INSERT INTO blobs (name, data) VALUES ($1, $2) "
-            # The update changes nothing, but locks the row against a removal under way.
-            "ON CONFLICT (name) DO UPDATE SET name = excluded.name",
-            name,
-            data,
-        )
+        self.edit.blobs[name] = data
         self.edit.write(
             "INSERT INTO blob_uses (conversation, name) VALUES ($1, $2) ON CONFLICT DO NOTHING",
             self.conversation.id,

@@ -51,6 +51,8 @@ CREATE TABLE blob_uses (
     conversation TEXT NOT NULL, name TEXT NOT NULL, PRIMARY KEY (conversation, name));
 CREATE INDEX blob_uses_by_name ON blob_uses (name);
 CREATE TABLE schedules (id TEXT PRIMARY KEY, conversation TEXT NOT NULL, body TEXT NOT NULL);
+CREATE TABLE sign_ins (
+    hash TEXT PRIMARY KEY, holder TEXT NOT NULL, seal TEXT NOT NULL, expires_at BIGINT NOT NULL);
 CREATE TABLE tokens (
     name TEXT PRIMARY KEY, role TEXT NOT NULL, hash TEXT NOT NULL UNIQUE,
     created_at TEXT NOT NULL)
@@ -90,6 +92,7 @@ async def migrate(database: Database) -> None:
                 f"{len(MIGRATIONS)}; upgrade perdure. The database was not changed"
             )
         for number, script in enumerate(MIGRATIONS[version:], version + 1):
-            statements = script.format(bytes=database.bytes_type).split(";")
+            typed = script.format(bytes=database.bytes_type).replace("TEXT", database.text_type)
+            statements = typed.split(";")
             await transaction.write([(statement, ()) for statement in statements])
             await transaction.write([(SET_FACT, ("schema_version", str(number)))])

@@ -84,6 +84,7 @@ class _Connection:
 class Sqlite:
     row_lock = ""  # BEGIN IMMEDIATE has already locked everything.
     bytes_type = "BLOB"
+    text_type = "TEXT"
 
     def __init__(self, path: Path) -> None:
         self._writer = _Connection(path)

@@ -21,7 +21,7 @@ from perdure.store.view import View, read_conversation
 @asynccontextmanager
 async def open_store(settings: Settings) -> AsyncIterator["Store"]:
     settings.paths.make_state()
-    database: Database = await Sqlite.open(settings.paths.database)
+    database = await _open_database(settings)
     try:
         await migrate(database)
         store = Store(database)
@@ -29,6 +29,14 @@ async def open_store(settings: Settings) -> AsyncIterator["Store"]:
         yield store
     finally:
         await database.close()
+
+
+async def _open_database(settings: Settings) -> Database:
+    if url := settings.database_url:
+        from perdure.store.postgres import Postgres  # One machine need not import the driver.
+
+        return await Postgres.open(url, settings.name)
+    return await Sqlite.open(settings.paths.database)
 
 
 def _matching(conversation: Conversation, target: str | Ref) -> None:
@@ -62,7 +70,7 @@ class Store:
             edit = Edit(transaction, self.database.row_lock)
             yield edit
             changed = [log for log in edit.logs.values() if log.save()]
-            await edit.flush()
+            await edit.finish()
         for log in changed:
             self.hints.publish(log.conversation.id, Committed(log.conversation.cursor, log.halts))
             pass_to_sinks(log.audited)
@@ -99,6 +107,7 @@ class Store:
         state: str | None = None,
         parent_id: str | None = None,
         search: str | None = None,
+        roots: bool = False,
         before: tuple[int, str] | None = None,
     ) -> list[Conversation]:
         """Newest first. `before` is the last one's creation time in microseconds, and its id."""
@@ -113,6 +122,8 @@ class Store:
             conditions.append(f"state = {bind(state)}")
         if parent_id:
             conditions.append(f"parent_id = {bind(parent_id)}")
+        if roots:
+            conditions.append("parent_id IS NULL")
         if search:
             literal = search.casefold().replace("!", "!!").replace("%", "!%").replace("_", "!_")
             conditions.append(f"search LIKE {bind(f'%{literal}%')} ESCAPE '!'")

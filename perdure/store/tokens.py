@@ -20,9 +20,7 @@ async def add_token(database: Database, token: Token, hash: str) -> bool:
 async def remove_token(database: Database, name: str) -> bool:
     """False if there is none of that name."""
     async with database.transaction(durable=True) as transaction:
-        found = await transaction.fetch("SELECT 1 FROM tokens WHERE name = $1", name)
-        await transaction.write([("DELETE FROM tokens WHERE name = $1", (name,))])
-        return bool(found)
+        return bool(await transaction.fetch("DELETE FROM tokens WHERE name = $1 RETURNING 1", name))
 
 
 async def all_tokens(database: Database) -> list[Token]:

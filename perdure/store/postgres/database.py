@@ -1,0 +1,109 @@
+"""The `Database` protocol on PostgreSQL. Each project has a schema of its own."""
+
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+
+from pydantic import SecretStr
+
+from perdure.core.errors import InvalidConfig, Unavailable
+from perdure.store.database import Row, Transaction
+from perdure.store.postgres.channel import Channel
+from perdure.store.postgres.pool import Pool, Session
+from perdure.store.postgres.server import ABANDONED_SECONDS, Locked, Refused, Server
+
+# Apart, so that a status or a stream never queues behind transactions that wait for a lock.
+_WRITERS, _READERS = 6, 3
+_STATEMENT_SECONDS = 20
+
+# The server's own timeout misses a process that froze in the middle of a statement's messages.
+_END_ABANDONED = """
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE application_name = $1 AND usename = current_user AND datname = current_database()
+AND backend_xid IS NOT NULL AND wait_event_type = 'Client'
+AND state_change < now() - make_interval(secs => $2)
+"""
+
+
+class Postgres:
+    row_lock = " FOR UPDATE"
+    bytes_type = "BYTEA"
+    text_type = 'TEXT COLLATE "C"'  # Sorts as SQLite and Python do, whatever the locale.
+
+    def __init__(self, url: SecretStr, project: str) -> None:
+        self._server = Server(url, f"perdure_{project}")
+        self._writers = Pool(self._server, _WRITERS)
+        self._readers = Pool(self._server, _READERS)
+        self._channel = Channel(self._server)
+
+    @classmethod
+    async def open(cls, url: SecretStr, project: str) -> "Postgres":
+        database = cls(url, project)
+        await database._writers.open()
+        await database._readers.open()
+        return database
+
+    async def fetch(self, sql: str, *arguments: object) -> Sequence[Row]:
+        async with self._readers.session() as session:
+            return await session.fetch(sql, *arguments)
+
+    def transaction(self, *, durable: bool = False) -> AbstractAsyncContextManager[Transaction]:
+        return self._transaction("BEGIN; SET LOCAL synchronous_commit = on" if durable else "BEGIN")
+
+    @asynccontextmanager
+    async def _transaction(self, begin: str) -> AsyncIterator[Session]:
+        async with self._writers.session() as session:
+            session.in_transaction = True
+            await session.run(begin)
+            session.seconds = _STATEMENT_SECONDS
+            try:
+                yield session
+            except Locked:
+                with suppress(Unavailable):
+                    await self.fetch(_END_ABANDONED, self._server.schema, ABANDONED_SECONDS)
+                raise
+            await session.run("COMMIT")
+            session.in_transaction = False
+
+    @asynccontextmanager
+    async def migration(self) -> AsyncIterator[Transaction]:
+        schema = self._server.schema
+        begin = (
+            "BEGIN; SET LOCAL synchronous_commit = on; "
+            "SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0"
+        )
+        with _at_start_up():
+            async with self._transaction(begin) as session:
+                await self._require_unicode(session)
+                session.seconds = None
+                await session.fetch("SELECT pg_advisory_xact_lock(hashtext($1))", schema)
+                # IF NOT EXISTS would need the right to create even when an admin has made it.
+                if not await session.fetch("SELECT 1 FROM pg_namespace WHERE nspname = $1", schema):
+                    await session.run(f'CREATE SCHEMA "{schema}"')
+                yield session
+
+    async def _require_unicode(self, session: Session) -> None:
+        ((encoding,),) = await session.fetch("SHOW server_encoding")
+        if encoding != "UTF8":
+            raise InvalidConfig(
+                f"{self._server.place} has the encoding {encoding}, which cannot hold all text; "
+                "use a database created with ENCODING 'UTF8'"
+            )
+
+    async def listen(self, receive: Callable[[str], None]) -> None:
+        await self._channel.listen(receive)
+
+    def broadcast(self, hint: str) -> None:
+        self._channel.broadcast(hint)
+
+    async def close(self) -> None:
+        await self._channel.close()
+        await self._writers.close()
+        await self._readers.close()
+
+
+@contextmanager
+def _at_start_up() -> Iterator[None]:
+    try:
+        yield
+    except Refused as error:
+        raise InvalidConfig(error.message) from None

@@ -1,0 +1,47 @@
+"""Sign-in links and signed-in browsers, of which only hashes are kept."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from perdure.core.access import Actor
+from perdure.core.record import now
+from perdure.store.database import Database
+from perdure.store.log import microseconds
+
+
+@dataclass(frozen=True)
+class SignIn:
+    holder: str
+    """The name of the token that it stands for."""
+    seal: str
+    """Ties it to that very token, and not to a later one of the same name."""
+
+
+async def add_sign_in(database: Database, hash: str, entry: SignIn, expires_at: datetime) -> None:
+    insert = "INSERT INTO sign_ins (hash, holder, seal, expires_at) VALUES ($1, $2, $3, $4)"
+    async with database.transaction(durable=True) as transaction:
+        await transaction.write(
+            [
+                ("DELETE FROM sign_ins WHERE expires_at <= $1", (microseconds(now()),)),
+                (insert, (hash, entry.holder, entry.seal, microseconds(expires_at))),
+            ]
+        )
+
+
+async def find_sign_in(database: Database, hash: str) -> SignIn | None:
+    sql = "SELECT holder, seal FROM sign_ins WHERE hash = $1 AND expires_at > $2"
+    rows = await database.fetch(sql, hash, microseconds(now()))
+    return SignIn(*rows[0]) if rows else None
+
+
+async def remove_sign_in(database: Database, hash: str) -> bool:
+    """Of callers that race, on any number of servers, exactly one gets True."""
+    async with database.transaction(durable=True) as transaction:
+        sql = "DELETE FROM sign_ins WHERE hash = $1 RETURNING hash"
+        return bool(await transaction.fetch(sql, hash))
+
+
+async def named_token(database: Database, name: str) -> tuple[Actor, str] | None:
+    """Its holder, and its hash."""
+    rows = await database.fetch("SELECT role, hash FROM tokens WHERE name = $1", name)
+    return (Actor(name=name, role=rows[0][0]), rows[0][1]) if rows else None

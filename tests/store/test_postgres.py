@@ -1,0 +1,193 @@
+"""What only a database server can do: be shared, refuse, restart and stall."""
+
+import asyncio
+import traceback
+
+import asyncpg
+import pytest
+
+from perdure.core.errors import InvalidConfig, Unavailable
+from perdure.store.hints import Committed, next_hint
+from perdure.store.postgres import database, pool, server
+from perdure.store.postgres.batching import combine
+from perdure.testing import eventually
+from perdure.transitions import inbox
+from tests.support.postgres import PASSWORD
+from tests.support.stores import Stores, create
+
+slow = pytest.mark.slow
+
+
+@pytest.fixture
+async def stores(tmp_path, postgres):
+    async with Stores(tmp_path, postgres.url) as stores:
+        yield stores
+
+
+async def note(store, **options):
+    async with store.log("a", **options) as log:
+        inbox.add_notice(log, "test", "x")
+
+
+async def refusal(stores, url, kind=InvalidConfig):
+    """The message, having checked that nothing a log would print of it has the password."""
+    with pytest.raises(kind) as raised:
+        await stores.open(url=url)
+    assert "hush" not in "".join(traceback.format_exception(raised.value))
+    return raised.value.message
+
+
+def test_independent_writes_share_a_statement_and_dependent_ones_do_not():
+    add = ("INSERT INTO events (seq) VALUES ($1)", (1,))
+    put = ("INSERT INTO calls (id) VALUES ($1) ON CONFLICT DO NOTHING", ("c",))
+    remove = ("DELETE FROM tasks WHERE id = $1", ("t",))
+    first, *rest = combine([add, put, add, put, remove, add])
+    assert first[1] == [1, "c", 1] and "part2 AS (INSERT INTO events (seq) VALUES ($3))" in first[0]
+    assert rest == [put, remove, add]
+
+
+@pytest.mark.parametrize(
+    ("url", "fix"),
+    [
+        ("mysql://u:hush@127.0.0.1/db", "must look like postgresql://"),
+        ("postgresql://u:a@hush@127.0.0.1/db", "percent-encode"),
+        ("postgresql://u:hush/x@127.0.0.1/db", "percent-encode"),
+        ("postgresql://u:hush#x@127.0.0.1/db", "percent-encode"),
+        ("postgresql://u:[hush@127.0.0.1/db", "percent-encode"),
+        ("postgresql://127.0.0.1:hush/db", "not usable"),
+        ("postgresql://u:hush@127.0.0.1/db?sslmode=sometimes", "sslmode"),
+    ],
+)
+async def test_a_malformed_url_is_explained_without_being_quoted(tmp_path, url, fix):
+    async with Stores(tmp_path, None) as stores:
+        assert fix in await refusal(stores, url)
+
+
+@slow
+async def test_each_refusal_at_start_up_names_its_cause(stores, postgres):
+    await postgres.sql(f"CREATE USER guest PASSWORD '{PASSWORD}'")
+    await postgres.sql("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0")
+    for url, cause in {
+        postgres.url_for(password="hush-wrong"): "password authentication failed",
+        postgres.url_for("missing"): '"missing" does not exist',
+        postgres.url_for("latin"): "ENCODING 'UTF8'",
+        postgres.url_for(user="guest"): "permission denied",
+        f"{postgres.url}?colour=red": '"colour"',
+    }.items():
+        assert cause in await refusal(stores, url)
+
+    await postgres.sql("CREATE SCHEMA perdure_lent AUTHORIZATION guest")
+    url = postgres.url_for(user="guest").replace("postgresql", "postgres+asyncpg")
+    assert await create(await stores.open(url=f" {url}\n", project="lent"))
+
+    postgres.stop()
+    assert f"127.0.0.1:{postgres.port}" in await refusal(stores, postgres.url, Unavailable)
+
+
+@slow
+async def test_projects_that_share_a_database_share_no_rows_or_hints(stores):
+    one, two = await stores.open(project="Shop-1"), await stores.open(project="shop-1")
+    also_two = await stores.open(project="shop-1")
+    assert await create(one) and await create(two)
+    with two.hints.subscribe("a") as hints:
+        await note(one)
+        await note(one)
+        await note(also_two)
+        assert await next_hint(hints, 60) == Committed(1, False)
+        assert hints.empty()
+    assert [(await store.conversation("a")).cursor for store in (one, two)] == [2, 1]
+
+
+@slow
+async def test_only_durable_edits_wait_for_the_disk(stores):
+    store = await stores.open()
+    for durable, setting in [(False, "off"), (True, "on"), (False, "off")]:
+        async with store.edit(durable=durable) as edit:
+            assert (await edit.fetch("SHOW synchronous_commit"))[0][0] == setting
+
+
+@slow
+async def test_a_crash_keeps_durable_edits_and_everything_heals(stores, postgres, caplog):
+    store, other = await stores.open(), await stores.open()
+    await create(store)
+    await note(store, durable=True)
+
+    postgres.stop(crash=True)
+    for _ in range(20):  # More than the pool holds, so a leaked place would show.
+        with pytest.raises(Unavailable, match="cannot use PostgreSQL"):
+            await note(store)
+        with pytest.raises(Unavailable):
+            await store.conversation("a")
+    await asyncio.to_thread(postgres.start)
+
+    assert (await store.conversation("a")).cursor == 1
+    with other.hints.subscribe("a") as hints:
+
+        async def a_hint_arrives():
+            await note(store)
+            return await next_hint(hints, 0.1)
+
+        await eventually(a_hint_arrives)
+    assert "readers poll" in caplog.text and PASSWORD not in caplog.text
+
+
+@slow
+async def test_an_edit_that_a_restart_cuts_in_two_is_not_reported_as_done(stores, postgres):
+    store = await stores.open()
+    await create(store)
+    with pytest.raises(Unavailable):
+        async with store.log("a") as log:
+            inbox.add_notice(log, "test", "x")
+            await log.edit.flush()
+            await postgres.restart()
+    await note(store)
+    assert (await store.conversation("a")).cursor == 1
+
+
+@slow
+async def test_a_silent_server_fails_the_whole_queue_at_once_and_heals(
+    stores, postgres, monkeypatch
+):
+    store = await stores.open()
+    await create(store)
+    # With no limit on the queue, only sharing the first timeout can end this in time.
+    monkeypatch.setattr(pool, "_QUEUE_SECONDS", None)
+    postgres.freeze()
+    asked = [each for _ in range(100) for each in (note(store), store.conversation("a"))]
+    async with asyncio.timeout(60):
+        answers = await asyncio.gather(*asked, return_exceptions=True)
+    assert {type(answer) for answer in answers} == {Unavailable}
+
+    postgres.thaw()
+    await asyncio.gather(*(note(store) for _ in range(20)))
+    assert (await store.conversation("a")).cursor == 20
+
+
+@slow
+async def test_a_frozen_process_loses_its_lock_and_its_edit(stores, monkeypatch):
+    monkeypatch.setattr(server, "ABANDONED_SECONDS", 2)
+    frozen, other = await stores.open(), await stores.open()
+    await create(other)
+    with pytest.raises(Unavailable):
+        async with frozen.log("a") as log:
+            assert (await other.conversation("a")).cursor == 0
+            await note(other)
+            inbox.add_notice(log, "test", "too late")
+    await note(frozen)
+    assert (await other.conversation("a")).cursor == 2
+
+
+@slow
+async def test_so_does_one_that_froze_in_the_middle_of_a_statement(stores, postgres, monkeypatch):
+    monkeypatch.setattr(server, "ABANDONED_SECONDS", 1)
+    monkeypatch.setattr(database, "ABANDONED_SECONDS", 1)
+    store = await stores.open(project="stalled")
+    await create(store)
+    frozen = await asyncpg.connect(f"{postgres.url}?application_name=perdure_stalled")
+    await frozen.execute("BEGIN; SELECT 1 FROM perdure_stalled.conversations FOR UPDATE")
+    await frozen.prepare("SELECT 1")
+
+    with pytest.raises(Unavailable, match="stalled process"):
+        await note(store)
+    await note(store)
+    await eventually(frozen.is_closed)
