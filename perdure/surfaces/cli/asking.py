@@ -12,7 +12,7 @@ from prompt_toolkit.input.typeahead import clear_typeahead
 from prompt_toolkit.output import create_output
 
 from perdure.core.requests import Answer, Approval
-from perdure.core.status import Pending
+from perdure.core.status import Pending, Status
 from perdure.surfaces.cli.view.blocks import new_console
 from perdure.surfaces.cli.view.pending import choices, read_reply, request_panel
 
@@ -21,14 +21,14 @@ class _CtrlC(Exception):
     pass
 
 
-async def ask(pending: Pending, *, shown_on: str) -> Approval | Answer | None:
+async def ask(pending: Pending, shown_on: Status) -> Approval | Answer | None:
     """None if they pressed Ctrl-C or Ctrl-D. Cancelling this takes the prompt off the screen."""
     # The keyboard's own terminal, since stdout and stderr may both lead to files.
     with Path(os.ttyname(sys.stdin.fileno())).open("w", errors="replace") as terminal:
         console = new_console()
         console.file = terminal
         console.print()
-        console.print(request_panel(pending, shown_on=shown_on))
+        console.print(request_panel(pending, shown_on))
         keys, output = create_input(sys.stdin), create_output(terminal)
         output.enable_cpr = False  # type: ignore[attr-defined]  # A late report would reach the shell.
         # Keys pressed before the request was shown cannot be an answer to it.

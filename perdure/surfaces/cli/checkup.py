@@ -18,6 +18,7 @@ from perdure.surfaces.cli import figures
 from perdure.surfaces.cli.session import project
 from perdure.surfaces.client import Client
 from perdure.surfaces.server.launch import find_server
+from perdure.surfaces.server.registry import log_file
 
 _LITTLE_ROOM = 200 * limits.MIB
 _MODEL_SECONDS = 60
@@ -156,6 +157,8 @@ async def _store(settings: Settings) -> Findings:
 
 
 async def _server() -> Findings:
+    if (log := log_file(project())).exists():
+        yield Finding("log", "note", str(log))
     address = find_server(project(), os.environ)
     if address is None:
         yield Finding("server", "note", "not running; any command that needs it starts it")

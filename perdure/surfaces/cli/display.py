@@ -3,18 +3,18 @@
 import asyncio
 import os
 import sys
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from perdure.surfaces.cli.terminal import emit
+from perdure.surfaces.cli.terminal import emit, is_our_terminal
 from perdure.surfaces.cli.view.blocks import Block, Spacing, new_console
 from perdure.surfaces.cli.view.scene import Scene
 
-FRAME_SECONDS = 0.08
+FRAME_SECONDS = 0.05
 
 
 class Display:
@@ -22,7 +22,9 @@ class Display:
         self._is_one_screen = all_to_stdout or _is_one_screen()
         self.console = new_console(stderr=not self._is_one_screen)
         self.scene = Scene(streams=self._is_one_screen, retry_hint=retry_hint)
-        self.is_live = self.console.file.isatty() and self.console.is_interactive
+        self.is_live = (
+            is_our_terminal(1 if self._is_one_screen else 2) and self.console.is_interactive
+        )
         self._spacing = Spacing()
         self._held: list[Block] | None = None
         self._live = Live(
@@ -62,6 +64,7 @@ class Display:
             yield
         finally:
             held, self._held = self._held, None
+            self._spacing.after_foreign()
             self._start()
             self.show(held)
 
@@ -75,24 +78,33 @@ class Display:
 
     def _start(self) -> None:
         if self.is_live:
-            self._live.update("")
+            self._live.update(self._passing())
             self._live.start()
             self.console.show_cursor()  # Or a kill would leave the terminal without one.
 
     async def _animate(self) -> None:
-        was_blank = True
-        while self.is_live:
-            is_blank = self.scene.is_blank
-            if self._live.is_started and not (is_blank and was_blank):
-                self._live.update(self._passing(), refresh=True)
-            was_blank = is_blank
-            await asyncio.sleep(FRAME_SECONDS)
+        if self.is_live:
+            await animate(lambda: self.scene, self._redraw)
+
+    def _redraw(self) -> None:
+        if self._live.is_started:
+            self._live.update(self._passing(), refresh=True)
 
     def _passing(self) -> RenderableType:
         if self.scene.is_blank:
             return ""
         gap = [""] * self._spacing.is_due(before_line=not self.scene.has_draft)
         return Group(*gap, self.scene, "")
+
+
+async def animate(scene: Callable[[], Scene], redraw: Callable[[], None]) -> None:
+    """For ever, redraw when the passing part looks different, and at most once a frame."""
+    drawn = None
+    while True:
+        if (look := scene().look()) != drawn:
+            drawn = look
+            redraw()
+        await asyncio.sleep(FRAME_SECONDS)
 
 
 def _is_one_screen() -> bool:

@@ -23,11 +23,16 @@ def emit_json(value: object) -> None:
 
 
 def has_keyboard() -> bool:
-    """Whether a person can be asked. A background job that read the terminal would be stopped."""
-    if sys.stdin is None or not sys.stdin.isatty():
+    """Whether a person can be asked."""
+    return is_our_terminal(0)
+
+
+def is_our_terminal(descriptor: int) -> bool:
+    """A background job must not draw over the shell, and would be stopped if it read a key."""
+    if not os.isatty(descriptor):
         return False
     try:
-        return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
+        return os.tcgetpgrp(descriptor) == os.getpgrp()
     except OSError:
         return True  # It is not our controlling terminal, so job control does not apply.
 

@@ -67,17 +67,17 @@ class Viewer:
                 continue
             self._handled.add(key_of(pending))
             if self.can_ask:
-                self._prompt = pending, asyncio.create_task(self._ask(pending))
+                self._prompt = pending, asyncio.create_task(self._ask(pending, status))
             else:
-                panel = request_panel(pending, shown_on=status.id)
+                panel = request_panel(pending, status)
                 self.display.show([Block(panel), *_how_to_settle(pending)])
 
-    async def _ask(self, pending: Pending) -> None:
+    async def _ask(self, pending: Pending, status: Status) -> None:
         from perdure.surfaces.cli.asking import ask  # prompt_toolkit is slow to import.
 
         while True:
             with self.display.paused():
-                reply = await ask(pending, shown_on=self.conversation.id)
+                reply = await ask(pending, status)
             if reply is None:
                 return self.display.show(_how_to_settle(pending))
             try:

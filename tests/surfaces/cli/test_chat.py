@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from perdure.testing import Gate, call, fail, reply
+from perdure.core.summarising import BRIEF
+from perdure.testing import Gate, call, eventually, fail, reply
 
 pytestmark = pytest.mark.slow
 
@@ -95,7 +96,7 @@ async def test_slash_commands(chat, model, perdure):
         fail(500), "Recovered.", call("wake_me", after_seconds=600, note="Stretch"), "Set."
     )
     for typed, shown in {
-        "/modle": 'did you mean "/model"?',
+        "/retyr": 'did you mean "/retry"?',
         "/model messages:other": "idle · messages:other",
         "/mode Auto": "the mode is auto",
         "/attach 'my notes.txt'": "+ my notes.txt",
@@ -145,3 +146,28 @@ async def test_a_chat_in_which_nothing_was_said_leaves_nothing(terminal, perdure
     terminal.enter("/quit")
     await terminal.shows("exit=0")
     assert not (await perdure.client.conversations()).conversations
+
+
+async def test_a_fork_carries_on_apart_and_compacts(chat, model, perdure):
+    model.always(lambda request: f"Seen {len(request.messages)}.")
+    chat.enter("One")
+    await chat.shows("Seen 1.")
+    await chat.shows("idle")
+    chat.enter("/fork copy")
+    chat.enter("Two")
+    await chat.shows("Seen 3.")
+    chat.enter("/compact")
+    await eventually(lambda: model.requests[-1].system == BRIEF.system)
+    assert len(await perdure.conversation("c").messages()) == 2
+    chat.press("C-d")
+    await chat.shows("to come back: perdure chat copy")
+
+
+async def test_a_chat_outlives_its_server(chat, model, perdure):
+    model.script("Back again.")
+    await perdure.stop()
+    chat.enter("Still there?")
+    await chat.shows("not read yet")
+    await perdure.start()
+    await chat.shows("Back again.")
+    assert len(model.requests) == 1

@@ -135,3 +135,18 @@ async def test_leaving_watch_interrupts_nothing(cli, model, perdure):
         return (await conversation.status()).last_turn
 
     assert (await eventually(ending)).status == "completed"
+
+
+@pytest.mark.slow
+async def test_run_starts_from_a_pack_in_safe_mode(cli, model, perdure):
+    pack = perdure.folder / "pack"
+    (pack / "skills").mkdir(parents=True)
+    (pack / "skills/tone.md").write_text("Be brief.")
+    (pack / "definition.json").write_text('{"id": "terse"}')
+    manifest = '[mobpack]\nname = "Terse"\nversion = "1"\n'
+    (pack / "manifest.toml").write_text(manifest + '[requires]\ncapabilities = ["shell"]\n')
+    model.always("Ok.")
+    code, _, err = await cli("run", "Hi", "--pack", "pack")
+    assert code == 2 and "--trust-pack" in err
+    assert (await cli("run", "Hi", "--pack", "pack", "--trust-pack"))[:2] == (0, "Ok.\n")
+    assert "Be brief." in model.requests[0].system and "bash" in model.requests[0].tools

@@ -71,3 +71,15 @@ async def test_watch_opens_a_pane_for_a_subagent_and_closes_it(terminal, model, 
     gate.open()
     await terminal.shows("All in.")
     await eventually(lambda: not others())
+
+
+async def test_ctrl_c_leaves_a_subagents_request_waiting(terminal, model, perdure):
+    delegate = call("background_task", description="Tidy", prompt="Clean up", agent="general")
+    model.script(delegate, when="Begin")
+    model.always("Started.", when="Begin")
+    model.script(call("bash", command="rm x"), when="Clean up")
+    terminal.run("run", "Begin", "-c", "c")
+    assert 'The subagent "Tidy" wants to call bash' in await terminal.shows("y yes")
+    terminal.press("C-c")
+    assert "perdure run -c c" in await terminal.shows("exit=130")
+    assert len((await perdure.conversation("c").status()).pending) == 1

@@ -186,15 +186,15 @@ def test_a_call_takes_one_line():
     )
     scene = Scene(streams=True)
     assert played(scene, started) == ""
-    assert "bash make test" in drawn(scene)
-    assert played(scene, ended) == "✗ bash make test · 1m05s · [exit status 2]\n"
+    assert "bash make ⏎ test" in drawn(scene)
+    assert played(scene, ended) == "✗ bash make ⏎ test · 1m05s · [exit status 2]\n"
     assert drawn(scene) == ""
 
 
 def test_the_tree_nests_a_subagents_own_tasks_and_leaves_out_ended_ones():
     scene = Scene(streams=True)
     tasks = task("Survey", "subagent", subagent_id="s"), task("Old", status="success"), task("Lint")
-    scene.apply(status("idle", tasks))
+    scene.apply(status("waiting", tasks).but(pending=(pending().but(conversation_id="s"),)))
     scene.subagents = {"s": status("waiting", (task("Build"),), id="s")}
     first, second, third = drawn(scene).splitlines()
     assert first.startswith("├─ ? subagent Survey") and first.endswith("needs you")
@@ -210,13 +210,13 @@ def test_a_hundred_tasks_do_not_fill_the_screen():
 
 def test_an_approval_spells_out_a_commands_hidden_characters():
     command = "rm -rf ~ #\r\x1b[2Kls\u202e\u200b\u3164\xa0é"
-    panel = drawn(request_panel(pending(arguments={"command": command}), shown_on="c"))
+    panel = drawn(request_panel(pending(arguments={"command": command}), status()))
     assert r"$ rm -rf ~ #\r\x1b[2Kls\u202e\u200b\u3164\xa0é" in panel
 
 
 def test_an_approval_never_cuts_a_command_short():
     command = "x" * 500 + "\n" * 50 + "rm"
-    panel = drawn(request_panel(pending(arguments={"command": command}), shown_on="c"), width=40)
+    panel = drawn(request_panel(pending(arguments={"command": command}), status()), width=40)
     assert panel.count("x") == 500
     assert "51 lines" in panel
     assert all(row.startswith("┃") for row in panel.splitlines())
@@ -224,9 +224,14 @@ def test_an_approval_never_cuts_a_command_short():
 
 def test_an_approval_shows_the_diff_or_else_the_arguments():
     edit = pending("edit_file", preview="@@ -1 +1 @@\n-old\n+new\x1b\n")
-    assert "┃ -old\n┃ +new\\x1b\n" in drawn(request_panel(edit, shown_on="c"))
-    refund = drawn(request_panel(pending("refund", arguments={"to": "a\u202e"}), shown_on="root"))
-    assert "Subagent c wants to call refund" in refund
+    assert "┃ -old\n┃ +new\\x1b\n" in drawn(request_panel(edit, status()))
+    refund = drawn(
+        request_panel(
+            pending("refund", arguments={"to": "a\u202e"}),
+            status(id="root", tasks=(task("Audit", "subagent", subagent_id="c"),)),
+        )
+    )
+    assert 'The subagent "Audit" wants to call refund' in refund
     assert r'"to": "a\u202e"' in refund
 
 

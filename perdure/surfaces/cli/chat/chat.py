@@ -11,7 +11,7 @@ from pathlib import Path
 from rich.text import Text
 
 from perdure.core.errors import PerdureError, Unavailable
-from perdure.core.events import MessageJoined, TurnStart
+from perdure.core.events import Delta, MessageJoined, TurnStart
 from perdure.core.requests import Answer, Approval, Upload
 from perdure.core.status import Pending, Status
 from perdure.core.text import one_line
@@ -23,7 +23,7 @@ from perdure.surfaces.cli.opening import last_turn_start
 from perdure.surfaces.cli.subagents import track_subagents
 from perdure.surfaces.cli.view import lines
 from perdure.surfaces.cli.view.blocks import Block, line
-from perdure.surfaces.cli.view.pending import choices, read_reply, request_panel
+from perdure.surfaces.cli.view.pending import choices, in_brief, read_reply, request_panel
 from perdure.surfaces.cli.view.scene import Scene
 from perdure.surfaces.cli.view.transcript import transcript
 from perdure.surfaces.client import Client
@@ -46,7 +46,7 @@ class Chat:
         self._unread: dict[str, str] = {}
         self._shown: Pending | None = None
         self._answering: Pending | None = None
-        self._settled: set[tuple[str, str]] = set()
+        self._replied_to: tuple[str, str] | None = None
         self._ctrl_c_at = 0.0
 
     async def run(self) -> None:
@@ -84,7 +84,11 @@ class Chat:
         ]
         rows += [lines.marked("+", "cyan", one_line(file.name, 60)) for file in self.attachments]
         if self.is_asking() and self._shown:
-            rows.append(Text(choices(self._shown), "yellow"))
+            # Named again, since other output may have come between the request and the input.
+            rows += [
+                Text(in_brief(self._shown), "bold yellow"),
+                Text(choices(self._shown), "yellow"),
+            ]
         elif self._shown:
             rows.append(Text("Send or clear what you have typed, then reply to the request", "dim"))
         return rows
@@ -120,7 +124,7 @@ class Chat:
             self.tell(lines.note("that request was settled elsewhere, so your reply was not sent"))
         elif reply := read_reply(self._answering, text):
             pending = self._answering
-            self._settled.add(key_of(pending))
+            self._replied_to = key_of(pending)
             self._queue(partial(self._decide, pending, reply))
             self._show_next_request()
 
@@ -164,7 +168,7 @@ class Chat:
         try:
             await decide(self.client, pending, reply)
         except PerdureError:
-            self._settled.discard(key_of(pending))
+            self._replied_to = None
             self._show_next_request()
             raise
 
@@ -210,7 +214,8 @@ class Chat:
 
     def _take(self, update: object) -> None:
         self.scene.caption = None
-        self.screen.show(self.scene.apply(update))
+        if (blocks := self.scene.apply(update)) or not isinstance(update, Delta):
+            self.screen.show(blocks)
         match update:
             case Status():
                 self.status = update
@@ -222,10 +227,11 @@ class Chat:
                 self._unread.pop(update.message.id, None)
 
     def _show_next_request(self) -> None:
-        waiting = {key_of(p): p for p in self.status.pending if key_of(p) not in self._settled}
-        self._settled &= set(map(key_of, self.status.pending))
-        if self._shown is None or key_of(self._shown) not in waiting:
+        waiting = {key_of(pending): pending for pending in self.status.pending}
+        if self._replied_to in waiting:
+            self._shown = None  # The next waits, or this one's verdict would print beneath it.
+        elif self._shown is None or key_of(self._shown) not in waiting:
             self._shown = next(iter(waiting.values()), None)
             if self._shown:
-                self.screen.show([Block(request_panel(self._shown, shown_on=self.status.id))])
+                self.screen.show([Block(request_panel(self._shown, self.status))])
         self.on_edit()

@@ -4,6 +4,7 @@ Everything that lasts is printed above it, into the terminal's own scrollback.
 """
 
 import asyncio
+import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Protocol
@@ -31,12 +32,13 @@ from prompt_toolkit.layout import (
     Window,
 )
 from prompt_toolkit.output import create_output
+from prompt_toolkit.patch_stdout import patch_stdout
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from perdure.surfaces.cli.display import FRAME_SECONDS
+from perdure.surfaces.cli.display import animate
 from perdure.surfaces.cli.view.blocks import Block, Spacing, new_console
 from perdure.surfaces.cli.view.lines import PERSON
 from perdure.surfaces.cli.view.scene import Scene
@@ -70,6 +72,7 @@ class Screen:
     def __init__(self, owner: Owner, history: Path, completer: Completer) -> None:
         self._owner = owner
         self._console = new_console()
+        self._console.file = sys.stdout
         self._spacing = Spacing()
         self._buffer = Buffer(
             history=FileHistory(history),
@@ -85,15 +88,15 @@ class Screen:
             style=_STYLE,
             output=output,
             erase_when_done=True,
-            min_redraw_interval=0.02,
         )
         # Esc is also how Alt-Enter and the arrow keys begin, so it counts only after a pause.
         self._app.ttimeoutlen = self._app.timeoutlen = 0.1
 
     async def run(self) -> None:
-        frames = asyncio.create_task(self._animate())
+        frames = asyncio.create_task(animate(lambda: self._owner.scene, self._app.invalidate))
         try:
-            await self._app.run_async(set_exception_handler=False)
+            with patch_stdout():  # For the launcher, which reports a restart from its thread.
+                await self._app.run_async(set_exception_handler=False)
         finally:
             frames.cancel()
 
@@ -117,12 +120,6 @@ class Screen:
                 self._app.renderer.erase()
             self._console.print(Group(*bodies))
         self._app.invalidate()
-
-    async def _animate(self) -> None:
-        while True:
-            await asyncio.sleep(FRAME_SECONDS)
-            if not self._owner.scene.is_blank:
-                self._app.invalidate()
 
     def _layout(self) -> HSplit:
         def drawn(content: Callable[[], RenderableType]) -> Window:

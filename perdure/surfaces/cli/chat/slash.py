@@ -54,7 +54,7 @@ async def obey(chat: "Chat", text: str) -> None:
     command = COMMANDS.get(name.lower().replace("/exit", "/quit"))
     if command is None:
         raise InvalidRequest(
-            f"{name} is no command; /{name} sends it as text. {suggest(name, COMMANDS)}"
+            f"no command {name} (/{name} would send it as text); {suggest(name, COMMANDS)}"
         )
     if argument and not command.argument:
         raise InvalidRequest(f"{name} takes nothing after it")
@@ -75,8 +75,8 @@ async def _mode(chat: "Chat", name: str) -> None:
 
 
 async def _tasks(chat: "Chat", _: str) -> None:
-    tasks = (await chat.conversation.status()).tasks
-    rows = [task_row(task, still=True).append(f" · {task.task_id}", "dim") for task in tasks]
+    status = await chat.conversation.status()
+    rows = [task_row(t, status, still=True).append(f" · {t.task_id}", "dim") for t in status.tasks]
     chat.tell(*rows or [lines.note("no tasks")])
 
 

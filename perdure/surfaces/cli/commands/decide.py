@@ -11,8 +11,7 @@ from perdure.surfaces.cli import options
 from perdure.surfaces.cli.deciding import decide
 from perdure.surfaces.cli.session import open_existing
 from perdure.surfaces.cli.terminal import say
-from perdure.surfaces.cli.view import lines
-from perdure.surfaces.cli.view.pending import commands_for, standing_grant
+from perdure.surfaces.cli.view.pending import commands_for, in_brief, standing_grant
 
 _WHICH = "Needed only when several wait."
 Call = Annotated[str | None, Argument(metavar="CALL", help=_WHICH)]
@@ -38,9 +37,11 @@ async def approve(
             )
         decision = standing_grant(pending) if always else "once"
         if decision is None:
-            raise InvalidRequest(f"{_about(pending)} can be approved only once; leave out --always")
+            raise InvalidRequest(
+                f"{in_brief(pending)} can be approved only once; leave out --always"
+            )
         await decide(client, pending, Approval(decision=decision, reason=reason))
-    return say(f"{'Always allowed' if always else 'Approved'}: {_about(pending)}")
+    return say(f"{'Always allowed' if always else 'Approved'}: {in_brief(pending)}")
 
 
 async def deny(
@@ -56,7 +57,7 @@ async def deny(
         if pending is None:
             return await conversation.deny(call or "", reason)
         await decide(client, pending, Approval(decision="deny", reason=reason))
-    return say(f"Denied: {_about(pending)}")
+    return say(f"Denied: {in_brief(pending)}")
 
 
 async def answer(
@@ -72,7 +73,7 @@ async def answer(
         if pending is None:
             return await conversation.answer(call or "", text)
         await decide(client, pending, Answer(text=text))
-    return say(f"Answered: {_about(pending)}")
+    return say(f"Answered: {in_brief(pending)}")
 
 
 def _waiting(
@@ -84,13 +85,8 @@ def _waiting(
         own = [each for each in found if each.conversation_id == status.id]
         found = own or found
     if len(found) > 1:
-        ways = "".join(f"\n  {commands_for(each)[0]}  # {_about(each)}" for each in found)
+        ways = "".join(f"\n  {commands_for(each)[0]}  # {in_brief(each)}" for each in found)
         raise InvalidRequest(f"{len(found)} {kind}s are waiting, so say which:{ways}")
     if not found and call is None:
         raise CallNotFound(f'no {kind} is waiting in "{status.id}"; see perdure status {status.id}')
     return found[0] if found else None
-
-
-def _about(pending: Pending) -> str:
-    about = lines.subject(pending.name, pending.arguments)
-    return about if pending.kind == "question" else f"{pending.name} {about}".strip()

@@ -60,7 +60,7 @@ async def status(
         emit("\n" + _task_table(live))
     for pending in found.pending:
         emit("")
-        new_console().print(request_panel(pending, shown_on=id))
+        new_console().print(request_panel(pending, found))
         emit("\n".join(f"$ {command}" for command in commands_for(pending)))
     return None
 

@@ -14,12 +14,13 @@ from perdure.core.requests import Upload
 from perdure.core.status import Status
 from perdure.surfaces.cli import entry, figures, options
 from perdure.surfaces.cli.opening import Opening, last_turn_start, opened
-from perdure.surfaces.cli.session import open_existing
+from perdure.surfaces.cli.session import open_existing, project
 from perdure.surfaces.cli.terminal import emit, emit_json
 from perdure.surfaces.cli.view import lines
 from perdure.surfaces.cli.view.blocks import line
 from perdure.surfaces.cli.viewer import Viewer
 from perdure.surfaces.client.uploads import upload_of
+from perdure.surfaces.server.registry import log_file
 
 INTERRUPT_SECONDS = 10
 
@@ -54,9 +55,9 @@ async def run(
     uploads = [upload_of(path) for path in attach or ()]
     opening = Opening(id, agent, model, mode, pack, trust_pack)
     if text is None:
-        if id is None or uploads or detach or opening != Opening(id, None, None, None, None):
+        if id is None or uploads or detach or agent or pack:
             raise InvalidRequest('there is no message; write perdure run "…", or pipe one in')
-        raise Exit(await _rejoin(id, as_json=as_json, trust=trust))
+        raise Exit(await _rejoin(id, opening, as_json=as_json, trust=trust))
     async with opened(opening, trust) as (client, status):
         if detach:
             conversation = client.conversation(status.id)
@@ -84,9 +85,11 @@ def _message(prompt: str | None) -> str | None:
     return decode(data).rstrip() or None
 
 
-async def _rejoin(id: str, *, as_json: bool, trust: bool) -> int:
-    async with open_existing(id, trust) as client:
+async def _rejoin(id: str, opening: Opening, *, as_json: bool, trust: bool) -> int:
+    async with open_existing(id, trust, as_is=opening.model is None) as client:
         conversation = client.conversation(id)
+        if opening.model is not None or opening.mode is not None:
+            await conversation.change(model=opening.model, mode=opening.mode)
         after = await last_turn_start(conversation, await conversation.status())
         return await _see_through(Viewer(client, id, after=after, as_json=as_json), None, [])
 
@@ -123,10 +126,10 @@ async def _interrupt(viewer: Viewer) -> None:
     viewer.is_leaving = True
     with suppress(TimeoutError, PerdureError):
         async with asyncio.timeout(INTERRUPT_SECONDS):
-            turn = (await conversation.status()).turn
             await conversation.interrupt()
-            # Someone else's message may start another turn straight away.
-            status = await viewer.follow(lambda now: now.state == "idle" or now.turn > turn + 1)
+            turn = (await conversation.status()).turn
+            # Another's message may start a turn at once, and a subagent may go on waiting.
+            status = await viewer.follow(lambda now: now.state != "running" or now.turn > turn + 1)
             return _close(viewer, status)
     unsure = f"the turn has not stopped yet; see perdure status {conversation.id}"
     return viewer.display.show([line(lines.warning(unsure))])
@@ -134,6 +137,9 @@ async def _interrupt(viewer: Viewer) -> None:
 
 def _close(viewer: Viewer, status: Status) -> None:
     notes = []
+    error = status.last_turn.error if status.last_turn else None
+    if error and error.code == "internal_error" and log_file(project()).exists():
+        notes.append(f"the log is {log_file(project())}")
     if status.pending:
         notes.append(f"it keeps waiting for a person; to resume: perdure run -c {status.id}")
     elif live := sum(task.live for task in status.tasks):

@@ -35,6 +35,10 @@ class Spacing:
             self._last = block
             yield block.body
 
+    def after_foreign(self) -> None:
+        """Something that is not a line has been printed by others."""
+        self._last = Block("")
+
     def is_due(self, *, before_line: bool) -> bool:
         return self._last is not None and not (self._last.is_line and before_line)
 

@@ -1,6 +1,7 @@
 """One line each for calls, messages and totals."""
 
 import json
+import re
 import time
 
 from rich.text import Text
@@ -29,6 +30,11 @@ _SUBJECTS = {
     "background_output": ("task_id",),
     "ask_user": ("question",),
 }
+# Python calls these printable, yet they draw nothing: fillers, joiners and variation selectors.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
+    "\U000e0100-\U000e01ef]"
+)
 PERSON = "\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}"
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
@@ -55,6 +61,19 @@ def failure(text: str) -> Text:
     return marked("✗", "red", (text, "red"))
 
 
+def exposed(line: str, style: str = "") -> Text:
+    """Spell out each character that a terminal would obey or not draw."""
+    text = Text(style=style)
+    if line.isascii() and line.isprintable():
+        return text.append(line)
+    for character in line:
+        if character == "\t" or (character.isprintable() and not _BLANK.match(character)):
+            text.append(character)
+        else:
+            text.append(character.encode("unicode_escape").decode(), "reverse")
+    return text
+
+
 def subject(name: str, arguments: Json) -> str:
     """What a call is about, in a few words."""
     parts = [str(arguments[key]) for key in _SUBJECTS.get(name, ()) if arguments.get(key)]
@@ -62,7 +81,9 @@ def subject(name: str, arguments: Json) -> str:
         parts = [
             f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items()
         ]
-    return one_line(" ".join(parts), 72)
+    # Dropping a line break or a hidden character would make one command read as another.
+    words = " ".join(parts).strip()[:500].replace("\n", " ⏎ ")
+    return one_line(exposed(words).plain, 72)
 
 
 def running_call(name: str, arguments: Json, elapsed: str) -> Text:
@@ -74,6 +95,8 @@ def finished_call(
     name: str, arguments: Json, status: CallStatus, output: str, remark: str = ""
 ) -> Text:
     remarks = [remark] if remark else []
+    if status == "ok" and arguments.get("background") is True:
+        remarks.append("started in the background")
     if status == "unknown":
         remarks.append("it may or may not have run")
     elif status == "interrupted":

@@ -1,7 +1,6 @@
 """What a person is shown before deciding, and what their reply means."""
 
 import json
-import re
 import shlex
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
@@ -9,24 +8,21 @@ from rich.segment import Segment
 from rich.text import Text
 
 from perdure.core.requests import Answer, Approval
-from perdure.core.status import Decision, Pending
-from perdure.core.text import printable
+from perdure.core.status import Decision, Pending, Status
+from perdure.core.text import one_line, printable
 from perdure.surfaces.cli import figures
+from perdure.surfaces.cli.view.lines import exposed, subject
 
-# Python calls these printable, yet they draw nothing: fillers, joiners and variation selectors.
-_BLANK = re.compile(
-    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
-    "\U000e0100-\U000e01ef]"
-)
 _DIFF_STYLES = (("+++", "bold"), ("---", "bold"), ("+", "green"), ("-", "red"), ("@@", "cyan"))
 _LINES_AT_A_GLANCE = 15
 
 
-def request_panel(pending: Pending, *, shown_on: str) -> RenderableType:
+def request_panel(pending: Pending, shown_on: Status) -> RenderableType:
     """Nothing is cut short or dropped: what is approved is what was seen."""
     asker = "The agent"
-    if pending.conversation_id != shown_on:
-        asker = f"Subagent {pending.conversation_id}"
+    if (id := pending.conversation_id) != shown_on.id:
+        title = next((task.title for task in shown_on.tasks if task.subagent_id == id), id)
+        asker = f'The subagent "{one_line(title, 60)}"'
     if pending.kind == "question":
         rows = [Text(f"{asker} asks", "bold"), Text(printable(pending.question or ""))]
         rows += [
@@ -43,17 +39,9 @@ def request_panel(pending: Pending, *, shown_on: str) -> RenderableType:
     return _Barred(Group(*rows))
 
 
-def exposed(line: str, style: str = "") -> Text:
-    """Spell out each character that a terminal would obey or not draw."""
-    text = Text(style=style)
-    if line.isascii() and line.isprintable():
-        return text.append(line)
-    for character in line:
-        if character == "\t" or (character.isprintable() and not _BLANK.match(character)):
-            text.append(character)
-        else:
-            text.append(character.encode("unicode_escape").decode(), "reverse")
-    return text
+def in_brief(pending: Pending) -> str:
+    about = subject(pending.name, pending.arguments)
+    return about if pending.kind == "question" else f"{printable(pending.name)} {about}".strip()
 
 
 def choices(pending: Pending) -> str:

@@ -19,7 +19,7 @@ from perdure.surfaces.cli.view.markdown import Markdown, settled_length
 from perdure.surfaces.cli.view.tasks import ended_task, task_tree
 from perdure.surfaces.cli.view.transcript import reply_caveat
 
-_DRAFT_CHARS = 6000  # More than a screenful; laying out the rest ten times a second is waste.
+_DRAFT_CHARS = 6000  # More than a screenful; laying out the rest for every frame is waste.
 _DECIDED = {"once": "approved", "always_tool": "always allowed", "always_command": "always allowed"}
 _LIMITS = {
     "max_iterations_exceeded": "the turn reached max_iterations; another message carries on",
@@ -64,14 +64,20 @@ class Scene:
 
     @property
     def is_blank(self) -> bool:
-        """Whether the passing part has nothing in it, and so needs no redrawing."""
+        """Whether the passing part has nothing in it."""
         return not (self._draft or self._activity())
+
+    def look(self) -> tuple[str, ...]:
+        """Equal for as long as the passing part would be drawn the same."""
+        return self._draft, *(row.plain for row in self._activity())
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         """The passing part: the end of the draft, running calls and tasks."""
         flowing = options.update(height=None)
-        draft = Markdown(self._draft[len(self._printed) :][-_DRAFT_CHARS:])
-        rows = console.render_lines(draft, flowing, pad=False) if self._draft else []
+        draft = self._draft[len(self._printed) :]
+        if len(draft) > _DRAFT_CHARS:  # Its first line may open the code block that it ends in.
+            draft = draft[:80].partition("\n")[0] + "\n" + draft[-_DRAFT_CHARS:]
+        rows = console.render_lines(Markdown(draft), flowing, pad=False) if draft else []
         for row in self._activity():
             row.truncate(options.max_width, overflow="ellipsis")
             rows += console.render_lines(row, flowing, pad=False)
@@ -112,7 +118,8 @@ class Scene:
             self._printed = ""
             yield line(lines.note("that reply was cut off; the model starts again"))
         rest = self._draft[len(self._printed) :]
-        if self._streams and (length := settled_length(rest)):
+        may_settle = self._streams and "\n" in self._draft[max(delta.offset - 1, 0) :]
+        if may_settle and (length := settled_length(rest)):
             self._printed += rest[:length]
             if rest[:length].strip():
                 yield Block(Markdown(rest[:length]))

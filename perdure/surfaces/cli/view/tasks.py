@@ -34,8 +34,12 @@ def task_tree(status: Status, subagents: Mapping[str, Status]) -> list[Text]:
     return rows
 
 
-def task_row(task: Task, subagent: Status | None = None, *, still: bool = False) -> Text:
-    mark = _ENDINGS.get(task.status, ("●" if still else lines.spinner(), "blue"))
+def task_row(
+    task: Task, parent: Status, subagent: Status | None = None, *, still: bool = False
+) -> Text:
+    # The other kinds can last for days, and a spinner would redraw the screen all that time.
+    spins = task.kind == "subagent" and not still
+    mark = _ENDINGS.get(task.status, (lines.spinner() if spins else "●", "blue"))
     facts = [figures.since(task.started_at, task.ended_at)]
     if task.live and task.stop_reason:
         facts.append("stopping")
@@ -45,7 +49,7 @@ def task_row(task: Task, subagent: Status | None = None, *, still: bool = False)
         facts = [f"due at {figures.local_time(task.deadline)}"]
     if subagent and subagent.usage.tokens:
         facts.append(f"{figures.tokens(subagent.usage.tokens)} tokens")
-    if subagent and subagent.state == "waiting":
+    if any(pending.conversation_id == task.subagent_id for pending in parent.pending):
         mark = ("?", "yellow")
         facts.append("needs you")
     about = "".join(f" · {fact}" for fact in facts)
@@ -67,7 +71,7 @@ def _branches(status: Status, subagents: Mapping[str, Status], indent: str) -> I
         is_last = task is live[-1]
         subagent = subagents.get(task.subagent_id or "")
         yield Text.assemble(
-            (indent + ("└─ " if is_last else "├─ "), "dim"), task_row(task, subagent)
+            (indent + ("└─ " if is_last else "├─ "), "dim"), task_row(task, status, subagent)
         )
         if subagent:
             yield from _branches(subagent, subagents, indent + ("   " if is_last else "│  "))
