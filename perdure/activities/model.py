@@ -42,7 +42,7 @@ class ModelCalls:
             async with self._runtime.store.log(step.conversation) as log:
                 if known := _concluded(log.conversation, step):
                     return known
-                await turns.admit_and_fail(log, step.admit_through, error)
+                await turns.admit_and_fail(log, error)
                 return self._conclude(log, step)
 
     async def _call(self, step: Step) -> Reply:
@@ -58,7 +58,7 @@ class ModelCalls:
             async with store.log(step.conversation) as log:
                 if known := _concluded(log.conversation, step):
                     return known
-                if not await self._begin(log, step, agent):
+                if not await self._begin(log, agent):
                     return self._conclude(log, step)
                 if fresh and log.conversation.open_turn and not log.turn.brief:
                     await self._briefs.pin(log, fresh)
@@ -73,7 +73,7 @@ class ModelCalls:
                 raise Superseded("a later attempt has taken over this request")
             return self._conclude(log, step, await self._record(log, occasion, outcome))
 
-    async def _begin(self, log: Log, step: Step, agent: Agent) -> bool:
+    async def _begin(self, log: Log, agent: Agent) -> bool:
         """Admit the inbox. False if there is to be no request."""
         conversation, settings = log.conversation, self._runtime.settings
         if conversation.interrupting:
@@ -82,7 +82,7 @@ class ModelCalls:
             if conversation.unanswered:
                 await turns.finish(log, "max_iterations_exceeded")
             return False
-        await turns.admit(log, step.admit_through)
+        await turns.admit(log)
         turn = conversation.open_turn
         owes_reply = turn is not None and conversation.unanswered
         if turn:

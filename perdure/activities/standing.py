@@ -43,7 +43,7 @@ async def end_turn(runtime: Runtime, ending: Ending) -> Standing:
         if conversation.interrupting:
             await turns.interrupt(log)
         elif current and ending.failure:
-            await turns.admit_and_fail(log, conversation.last_input, turn_error(ending.failure))
+            await turns.admit_and_fail(log, turn_error(ending.failure))
         elif current and conversation.open_turn and not conversation.unanswered:
             await turns.finish(log, "completed")
         await subagents.report_if_settled(log)

@@ -5,7 +5,9 @@ flight hold them: add fields only with defaults, and remove none.
 """
 
 from dataclasses import dataclass, field
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, TypeVar, get_args
+
+from pydantic import TypeAdapter, ValidationError
 
 CONVERSATION_WORKFLOW = "perdure.Conversation"
 JOB_WORKFLOW = "perdure.ShellJob"
@@ -33,22 +35,23 @@ class Ref:
 
 @dataclass(frozen=True)
 class InputStored:
-    seq: int = 0
-    id: str = ""
-    joins: bool = True
+    seq: int
+    id: str
+    joins: bool
+    is_completion: bool
 
 
 @dataclass(frozen=True)
 class CallDecided:
-    call_id: str = ""
-    decision: str = ""
-    actor: str = ""
+    call_id: str
+    decision: str
+    actor: str
 
 
 @dataclass(frozen=True)
 class InterruptStored:
-    turn: int = 0
-    actor: str = ""
+    turn: int
+    actor: str
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,16 @@ class TasksChanged:
 
 
 Signal = InputStored | CallDecided | InterruptStored | TasksChanged
+_SIGNALS: dict[str, TypeAdapter[Signal]] = {
+    kind.__name__: TypeAdapter(kind) for kind in get_args(Signal)
+}
+
+
+def decode_signal(name: str, payload: bytes) -> Signal | None:
+    try:
+        return _SIGNALS[name].validate_json(payload)
+    except (KeyError, ValidationError):
+        return None
 
 
 @dataclass(frozen=True)
@@ -174,7 +187,6 @@ class Loaded:
 class Step:
     conversation: Ref
     step: int
-    admit_through: int
 
 
 @dataclass(frozen=True)

@@ -24,10 +24,14 @@ WORKERS_LOST = TurnError(
 )
 
 
-async def admit(log: Log, through: int) -> None:
-    """Move inputs into the transcript, starting a turn if none is open and they call for one."""
+async def admit(log: Log, through: int | None = None) -> None:
+    """Move inputs into the transcript, starting a turn if none is open and they call for one.
+
+    It takes what is stored, not only what was signalled: Temporal holds signals back during a
+    local activity, and a message accepted then must still reach the very next request.
+    """
     conversation = log.conversation
-    entries = await inbox.admissible(log, through)
+    entries = await inbox.admissible(log, through or conversation.last_input)
     if conversation.open_turn:
         for message in inbox.admit(log, entries):
             log.emit(events.MessageJoined(message=message))
@@ -73,10 +77,10 @@ async def fail(log: Log, error: TurnError) -> None:
     _end(log, events.Error(**error.model_dump()), LastTurn(status="error", error=error))
 
 
-async def admit_and_fail(log: Log, through: int, error: TurnError) -> None:
+async def admit_and_fail(log: Log, error: TurnError) -> None:
     """For a failure that can come before the turn starts: its inputs must not wait for ever."""
     if not log.conversation.open_turn:
-        await admit(log, through)
+        await admit(log)
     log.conversation.wants_compaction = False
     if log.conversation.open_turn:
         await fail(log, error)

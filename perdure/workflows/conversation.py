@@ -10,13 +10,9 @@ from temporalio.exceptions import FailureError
 
 from perdure.core import control
 from perdure.core.control import (
-    CallDecided,
     HandSignal,
-    InputStored,
-    InterruptStored,
     Load,
     Start,
-    TasksChanged,
 )
 from perdure.workflows import dispatch
 from perdure.workflows.inbox import Inbox
@@ -91,31 +87,13 @@ class Conversation:
             "idle",
         )
 
-    @workflow.signal(name="InputStored")
-    def input_stored(self, stored: InputStored) -> None:
-        self.inbox.add(stored)
-        if stored.id.startswith("background-completed:"):
-            self.inbox.tasks_changed = True
-
-    @workflow.signal(name="CallDecided")
-    def call_decided(self, decided: CallDecided) -> None:
-        self.inbox.news += 1
-
-    @workflow.signal(name="InterruptStored")
-    def interrupt_stored(self, stored: InterruptStored) -> None:
-        self.inbox.interrupt_turn = max(self.inbox.interrupt_turn, stored.turn)
-
-    @workflow.signal(name="TasksChanged")
-    def tasks_changed(self, changed: TasksChanged) -> None:
-        self.inbox.tasks_changed = True
-
     @workflow.signal(dynamic=True)
-    def by_hand(self, name: str, payloads: Sequence[RawValue]) -> None:
-        """`completion`, `message`, `approve`, `deny`, `answer` and `interrupt`.
+    def signal(self, name: str, payloads: Sequence[RawValue]) -> None:
+        """Takes every signal undecoded, so that a malformed one can become a notice.
 
-        They arrive undecoded because the SDK drops, with no trace, a signal that it cannot decode.
+        A typed handler would drop it without a trace, or wedge the run if it had no payload.
         """
-        self.inbox.add_by_hand(name, payloads, workflow.time())
+        self.inbox.receive(name, payloads[0].payload.data if payloads else b"", workflow.time())
 
     @workflow.query
     def status(self) -> dict[str, Any]:

@@ -1,12 +1,17 @@
 """What signals have told a run. Handlers change this and nothing else."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from temporalio.common import RawValue
-
 from perdure.core import limits
-from perdure.core.control import Backlog, HandSignal, InputStored
+from perdure.core.control import (
+    Backlog,
+    CallDecided,
+    HandSignal,
+    InputStored,
+    InterruptStored,
+    TasksChanged,
+    decode_signal,
+)
 
 
 @dataclass
@@ -33,20 +38,25 @@ class Inbox:
     def joins_the_turn(self) -> bool:
         return self.latest_joining > self.taken
 
-    def take(self) -> int:
+    def take(self) -> None:
         self.taken = self.latest
-        return self.taken
 
-    def add(self, stored: InputStored) -> None:
-        self.latest = max(self.latest, stored.seq)
-        if stored.joins:
-            self.latest_joining = max(self.latest_joining, stored.seq)
-
-    def add_by_hand(self, name: str, payloads: Sequence[RawValue], at: float) -> None:
-        # One byte past the limit is enough for the activity to refuse it as too large.
-        data = payloads[0].payload.data[: limits.COMPLETION_BYTES + 1] if payloads else b""
-        key = f"{at:.6f}-{len(self.by_hand)}"
-        self.by_hand.append(HandSignal(name, data.decode(errors="replace"), key))
+    def receive(self, name: str, payload: bytes, at: float) -> None:
+        match decode_signal(name, payload):
+            case InputStored(seq=seq, joins=joins, is_completion=is_completion):
+                self.latest = max(self.latest, seq)
+                self.latest_joining = max(self.latest_joining, seq if joins else 0)
+                self.tasks_changed |= is_completion
+            case CallDecided():
+                self.news += 1
+            case InterruptStored(turn=turn):
+                self.interrupt_turn = max(self.interrupt_turn, turn)
+            case TasksChanged():
+                self.tasks_changed = True
+            case None:
+                # One byte past the limit is enough for the activity to refuse it as too large.
+                text = payload[: limits.COMPLETION_BYTES + 1].decode(errors="replace")
+                self.by_hand.append(HandSignal(name, text, f"{at:.6f}-{len(self.by_hand)}"))
 
     def merge(self, backlog: Backlog) -> None:
         self.latest = max(self.latest, backlog.pending)

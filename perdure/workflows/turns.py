@@ -58,7 +58,7 @@ class Turns:
     async def _iterate(self) -> None:
         await self._resume_calls()
         while True:
-            reply = await self._call_model(admit_through=self.inbox.take())
+            reply = await self._admit_and_call_model()
             match reply.next:
                 case "calls":
                     await self._run_calls(reply.calls)
@@ -70,12 +70,13 @@ class Turns:
                     return
             await self._between_iterations()
 
-    async def _call_model(self, admit_through: int) -> Reply:
+    async def _admit_and_call_model(self) -> Reply:
         self._stop_if_interrupted()
+        self.inbox.take()
         self.show("running", "the model is replying")
         handle = dispatch.start(
             control.CALL_MODEL,
-            Step(self.ref, self.position.step, admit_through),
+            Step(self.ref, self.position.step),
             summary=self.position.model,
             heartbeat_seconds=self.options.heartbeat_seconds,
             queue=self.position.model_queue,
