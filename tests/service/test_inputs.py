@@ -1,0 +1,60 @@
+import pytest
+
+from perdure.core import limits
+from perdure.core.errors import Busy, InvalidRequest, TooLarge
+from perdure.core.messages import UserMessage
+from perdure.transitions import inbox
+from tests.support.stories import idle
+
+
+async def test_a_message_is_accepted_with_no_worker_and_shows_as_running(perdure_project, model):
+    await perdure_project.start(worker=False)
+    model.script("Hello")
+    conversation = perdure_project.conversation()
+
+    await conversation.send("Hi")
+    assert (await conversation.status()).state == "running"
+
+    await perdure_project.start_worker()
+    assert (await idle(conversation)).last_turn.status == "completed"
+
+
+@pytest.mark.perdure(sweep_seconds=0.05)
+async def test_the_sweep_signals_what_a_dead_process_stored_in_the_order_stored(perdure, model):
+    model.script("Hello")
+    model.always("Both")
+    conversation = perdure.conversation()
+    await conversation.ask("Hi")
+
+    async with perdure.service.runtime.store.log(conversation.id) as log:
+        await inbox.receive(log, UserMessage(id="a", text="First"))
+        await inbox.receive(log, UserMessage(id="b", text="Second"))
+    await idle(conversation)
+
+    said = [m.text for m in await conversation.messages() if m.role == "user"]
+    assert said == ["Hi", "First", "Second"]
+
+
+async def test_a_refused_message_creates_no_conversation(perdure):
+    conversation = perdure.conversation()
+
+    with pytest.raises(TooLarge, match="1,048,576"):
+        await conversation.send("x" * (limits.MESSAGE_BYTES + 1))
+    with pytest.raises(InvalidRequest, match="empty"):
+        await conversation.send(" \n")
+
+    assert (await perdure.client.conversations()).conversations == ()
+
+
+async def test_a_full_inbox_refuses_more_but_still_takes_a_repeat(perdure_project, monkeypatch):
+    monkeypatch.setattr(limits, "INBOX_ENTRIES", 2)
+    await perdure_project.start(worker=False)
+    conversation = perdure_project.conversation()
+    await conversation.send("One", id="first")
+    await conversation.complete("two")
+
+    with pytest.raises(Busy, match="limit of 2"):
+        await conversation.send("Three")
+    with pytest.raises(Busy):
+        await conversation.complete("four")
+    assert await conversation.send("One", id="first") == "first"

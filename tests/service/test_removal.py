@@ -1,0 +1,100 @@
+import pytest
+
+from perdure.core.errors import ConversationNotFound
+from perdure.store.schema import OWNED_BY_A_CONVERSATION
+from perdure.testing import Gate, call, eventually, reply
+from tests.support.stories import (
+    asked,
+    is_running,
+    notifications,
+    pid_in,
+    settled,
+)
+
+
+async def rows_in(perdure, table):
+    database = perdure.service.runtime.store.database
+    return (await database.fetch(f"SELECT COUNT(*) FROM {table}"))[0][0]
+
+
+@pytest.mark.perdure(mode="auto")
+async def test_destroying_stops_the_turn_and_the_tasks_and_leaves_nothing(perdure, model):
+    gate = Gate()
+    model.script(
+        [
+            call("background_task", description="Child", prompt="child", agent="general"),
+            call("bash", command="echo $$ > job; sleep 600", background=True),
+            call("bash", command="echo $$ > command; sleep 600"),
+        ],
+        when="lead",
+    )
+    model.script(reply("Hal", gate), when="child")
+    lead = perdure.conversation()
+    await lead.send("lead")
+    await perdure.client.add_schedule(lead.id, "tick", every_seconds=3600)
+    shells = [await pid_in(perdure.workspace / name) for name in ("job", "command")]
+    await gate.reached()
+
+    await lead.destroy()
+
+    await gate.abandoned()
+    await eventually(lambda: not any(map(is_running, shells)))
+    await eventually(lambda: not any(perdure.settings.paths.output.iterdir()))
+    with pytest.raises(ConversationNotFound):
+        await lead.status()
+    for table in ("conversations", "blobs", *OWNED_BY_A_CONVERSATION):
+        assert await rows_in(perdure, table) == 0, table
+
+
+async def test_a_late_completion_does_not_revive_a_destroyed_conversation(perdure, model):
+    model.script("Hello", "A new one")
+    conversation = perdure.conversation()
+    await conversation.ask("Hi")
+    workflow_id = (await conversation.status()).workflow_id
+    await conversation.destroy()
+
+    with pytest.raises(ConversationNotFound):
+        await conversation.complete("late")
+    late = await perdure.temporal.start_workflow(
+        "perdure.Conversation",
+        {"conversation_id": conversation.id},
+        id=workflow_id,
+        task_queue=perdure.service.runtime.task_queue,
+        start_signal="completion",
+        start_signal_args=[{"task_id": "late", "kind": "external", "status": "success"}],
+    )
+    await late.result()
+
+    with pytest.raises(ConversationNotFound):
+        await conversation.status()
+    await perdure.conversation().ask("The id is free again")
+    assert model.requests[1].texts == ["The id is free again"]
+
+
+async def test_destroying_a_subagent_tells_its_parent_and_withdraws_its_question(perdure, model):
+    delegate = call("background_task", description="Child", prompt="child", agent="general")
+    model.script(delegate, "Started", "It is gone", when="lead")
+    model.script(call("ask_user", question="Which?"), when="child")
+    lead = perdure.conversation()
+    await lead.ask("lead")
+    question = await asked(lead)
+
+    await perdure.conversation(question.conversation_id).destroy()
+
+    assert (await settled(lead)).pending == ()
+    assert "reason: destroyed" in (await notifications(lead))[0].text
+
+
+async def test_retention_removes_idle_conversations_and_spares_those_with_work(perdure, model):
+    model.script("Hello", when="old")
+    model.script(call("wake_me", after_seconds=3600), "Set", when="waiting")
+    old, waiting = perdure.conversation("old"), perdure.conversation("waiting")
+    await waiting.ask("waiting")
+    await old.ask("old")
+
+    await perdure.restart(retention_days=0.1 / 86400, sweep_seconds=0.05)
+
+    async def only_one_is_left():
+        return [s.id for s in (await perdure.client.conversations()).conversations] == ["waiting"]
+
+    await eventually(only_one_is_left)

@@ -1,0 +1,65 @@
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from perdure.core.errors import Conflict, InvalidRequest, NotFound
+from perdure.testing import call, eventually
+from tests.support.stories import asked
+
+
+async def test_a_schedule_sends_its_message_each_time_until_it_is_removed(perdure, model):
+    model.always("Nothing new")
+    client = perdure.client
+
+    schedule = await client.add_schedule("standup", "Any news?", every_seconds=1)
+    second = await model.received(2)
+    await client.remove_schedule(schedule.id)
+
+    assert second.texts[:3] == ["Any news?", "Nothing new", "Any news?"]
+    assert (await perdure.conversation("standup").messages())[0].author == f"schedule:{schedule.id}"
+    assert await client.schedules() == ()
+    with pytest.raises(NotFound):
+        await client.remove_schedule(schedule.id)
+
+
+async def test_firings_do_not_pile_up_behind_a_turn_that_waits(perdure, model):
+    model.script(call("ask_user", question="Go on?"))
+    await perdure.client.add_schedule("test", "Tick", every_seconds=1, id="tick")
+    await asked(perdure.conversation())
+    runtime = perdure.service.runtime
+    handle = perdure.temporal.get_schedule_handle(runtime.schedule_id("tick"))
+
+    async def has_fired_often():
+        return (await handle.describe()).info.num_actions >= 4
+
+    await eventually(has_fired_often)
+
+    assert (await runtime.store.conversation("test")).pending_inputs == 1
+
+
+async def test_a_cron_line_is_read_in_its_time_zone(perdure):
+    add = perdure.client.add_schedule
+
+    schedule = await add("test", "Morning", cron="30 9 * * MON", time_zone="asia/tokyo", id="am")
+
+    local = schedule.next_at.astimezone(ZoneInfo("Asia/Tokyo"))
+    assert (local.weekday(), local.hour, local.minute) == (0, 9, 30)
+    with pytest.raises(Conflict):
+        await add("test", "Again", every_seconds=60, id="am")
+    assert [listed.text for listed in await perdure.client.schedules()] == ["Morning"]
+
+
+async def test_a_bad_timetable_is_refused_and_leaves_nothing(perdure):
+    for timetable, complaint in [
+        ({"cron": "every morning"}, "five fields"),
+        ({"cron": "61 9 * * *"}, "five fields"),
+        ({"cron": "0 9 30 2 *"}, "never comes round"),
+        ({"cron": "0 9 * * *", "time_zone": "Mars/Olympus"}, "no time zone"),
+        ({"every_seconds": 0.1}, "one second"),
+        ({}, "either cron or every_seconds"),
+    ]:
+        with pytest.raises(InvalidRequest, match=complaint):
+            await perdure.client.add_schedule("test", "Tick", **timetable)
+
+    assert await perdure.client.schedules() == ()
+    assert (await perdure.client.conversations()).conversations == ()
