@@ -6,6 +6,7 @@ from importlib import import_module
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from perdure.agents.agent import Agent as Agent
+    from perdure.agents.redaction import redactor as redactor
     from perdure.core.errors import PerdureError as PerdureError
     from perdure.core.model import Media as Media
     from perdure.core.model import ModelError as ModelError
@@ -38,6 +39,7 @@ _HOMES = {
     "ToolContext": "tools.protocol",
     "ToolError": "tools.protocol",
     "connect": "surfaces.client",
+    "redactor": "agents.redaction",
     "register_audit_sink": "store.audit",
     "register_provider": "providers.registry",
     "tool": "tools.function",

@@ -77,7 +77,7 @@ async def _launches(runtime: Runtime, log: Log, live: list[Task]) -> list[Launch
             launches.append(Launch(task.task_id, workflow_id, summary, task.subagent_id))
         else:
             ref, root = log.conversation.ref, (await log.lineage())[-1].conversation
-            workflow_id, job = _job_workflow_id(runtime, ref, task), _job(runtime, ref, root, task)
+            workflow_id, job = job_workflow_id(runtime, ref, task), _job(runtime, ref, root, task)
             launches.append(Launch(task.task_id, workflow_id, summary, job=job))
     return launches
 
@@ -89,7 +89,7 @@ def _job(runtime: Runtime, ref: Ref, root: Conversation, task: Task) -> JobRef:
     return JobRef(ref, task.task_id, task.call_id, queue, heartbeat_seconds, settings.host_seconds)
 
 
-def _job_workflow_id(runtime: Runtime, ref: Ref, task: Task) -> str:
+def job_workflow_id(runtime: Runtime, ref: Ref, task: Task) -> str:
     return f"{runtime.workflow_id(ref.conversation_id)}/{task.task_id}"
 
 
@@ -125,7 +125,7 @@ async def _stop(runtime: Runtime, ref: Ref, root: Conversation, task: Task) -> N
             await runtime.temporal.start_workflow(
                 JOB_WORKFLOW,
                 _job(runtime, ref, root, task),
-                id=_job_workflow_id(runtime, ref, task),
+                id=job_workflow_id(runtime, ref, task),
                 task_queue=runtime.task_queue,
                 task_timeout=outbox.TASK_TIMEOUT,
                 start_signal="stop",
@@ -150,7 +150,7 @@ async def _check_on(runtime: Runtime, ref: Ref, task: Task) -> None:
     if task.subagent_id:
         with suppress(ConversationNotFound):
             await recover(runtime, await runtime.store.conversation(task.subagent_id))
-    elif not await has_run(runtime, _job_workflow_id(runtime, ref, task)):
+    elif not await has_run(runtime, job_workflow_id(runtime, ref, task)):
         async with runtime.store.log(ref) as log:
             task = await tasks.find(log, task.task_id)
             reason = task.stop_reason or tasks.BY_A_PERSON

@@ -13,9 +13,11 @@ from perdure.service.packs import Packs
 from perdure.service.reading import Reading
 from perdure.service.recordings import Recordings
 from perdure.service.schedules import Schedules
+from perdure.service.sign_ins import SignIns
 from perdure.service.snapshots import Snapshots
 from perdure.service.sweep import Sweep
 from perdure.service.tasks import Tasks
+from perdure.service.timelines import Timelines
 from perdure.service.tokens import Tokens
 
 _READY_SECONDS = 2
@@ -35,6 +37,8 @@ class Service:
         self.snapshots = Snapshots(runtime, self.conversations, self.packs)
         self.recordings = Recordings(runtime)
         self.tokens = Tokens(runtime)
+        self.sign_ins = SignIns(runtime)
+        self.timelines = Timelines(runtime)
 
     async def __aenter__(self) -> Self:
         self._sweeping = asyncio.create_task(Sweep(self.runtime, self.conversations).for_ever())

@@ -26,6 +26,20 @@ def _async_fixture(function: Callable[..., Any]) -> Any:
     return pytest_asyncio.fixture(function, loop_scope="function")
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("perdure").addoption(
+        "--perdure-update", action="store_true", help="accept what differs from the recordings"
+    )
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if not file_path.name.endswith(".recording.json"):
+        return None
+    from perdure.testing.recordings import RecordingFile
+
+    return RecordingFile.from_parent(parent, path=file_path)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",

@@ -36,6 +36,10 @@ QUICK = {"model_retry_seconds": 0.01, "drain_seconds": 0.05}
 _NOT_INHERITED = ("PERDURE_", "TEMPORAL_", "OPENAI_", "ANTHROPIC_", "OTEL_")
 
 
+class _Crash(Exception):
+    pass
+
+
 class Perdure:
     """Its settings are a real perdure.toml, so that the processes it spawns share them."""
 
@@ -163,7 +167,20 @@ class Perdure:
             await worker.aclose()
 
     async def crash_worker(self) -> None:
-        await self.stop_worker()
+        """Cut off the work in flight, with nothing recorded. `start_worker` brings a cold one.
+
+        A `def` tool's thread cannot be cut off. To kill that too, use `spawn_worker`.
+        """
+        worker, self._worker = self._worker, None
+        if worker is None:
+            raise RuntimeError("no worker runs in this process; `kill` a spawned one instead")
+        with suppress(_Crash):
+            async with worker:
+                raise _Crash
+
+    async def record(self, id: str = "test") -> bytes:
+        """What `perdure record` would write."""
+        return (await self.client.request("GET", f"/v1/conversations/{id}/recording")).content
 
     async def spawn_worker(self, **environ: str) -> Process:
         """Run `perdure worker`, and wait until it polls. Any worker in this process stops."""

@@ -29,6 +29,12 @@ def secret_names(settings: Settings) -> set[str]:
     return (names | {name for name, value in environ.items() if value in values}) - passed
 
 
+def secret_values(settings: Settings) -> list[str]:
+    """Longest first, the order in which to replace them."""
+    values = {settings.environ[name] for name in secret_names(settings)}
+    return sorted((v for v in values if len(v) >= _SHORTEST_SECRET), key=len, reverse=True)
+
+
 def _named_in(settings: Settings) -> set[str]:
     names = [provider.api_key_env for provider in settings.providers.values()]
     names += [server.token_env for server in settings.mcp.values()]

@@ -17,6 +17,7 @@ COMMANDS = {
     "Talk": [
         Command("run", "run:run", "Send a message and follow the work to its end"),
         Command("chat", "chat:chat", "Talk with an agent in the terminal"),
+        Command("console", "console:console", "Open the web console, signed in"),
         Command("watch", "watch:watch", "Follow a conversation"),
         Command("demo", "demo:demo", "See an agent survive kill -9; needs no key"),
     ],

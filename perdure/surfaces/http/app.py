@@ -6,6 +6,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from perdure.surfaces.console import files
 from perdure.surfaces.http.dependencies import Api
 from perdure.surfaces.http.errors import handle_errors
 from perdure.surfaces.http.origins import OriginGuard
@@ -19,8 +20,10 @@ from perdure.surfaces.http.routes import (
     reading,
     recordings,
     schedules,
+    sign_ins,
     snapshots,
     tasks,
+    timelines,
     tokens,
 )
 
@@ -36,7 +39,11 @@ ROUTERS = [
     tokens.router,
     recordings.router,
     project.router,
+    timelines.router,
+    sign_ins.router,
+    sign_ins.open_router,
     probes.router,
+    files.router,
 ]
 
 

@@ -1,0 +1,1 @@
+"""Recording conversations, and checking today's code and agents against them."""

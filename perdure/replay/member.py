@@ -1,0 +1,38 @@
+"""One conversation of a recording, while it is being replayed."""
+
+from perdure.core.messages import AssistantMessage, Message, ToolMessage
+from perdure.core.permissions import Grants
+from perdure.replay.divergence import Divergence
+from perdure.replay.prompts import with_iterations
+from perdure.replay.recording import RecordedConversation
+from perdure.replay.today import Today
+
+
+class Member:
+    def __init__(
+        self, recorded: RecordedConversation, today: Today, parent: "Member | None"
+    ) -> None:
+        self.recorded, self.today, self.parent = recorded, today, parent
+        self.messages = list(recorded.messages)
+        """With the results of live tools in place of the recorded ones."""
+        replies = [m for m in self.messages if isinstance(m, AssistantMessage)]
+        self.calls = {call.call_id: (reply, call) for reply in replies for call in reply.calls}
+        self.results = {m.call_id: m for m in self.messages if isinstance(m, ToolMessage)}
+        self.own_grants = Grants()
+        self.divergences: list[tuple[int, Divergence]] = []
+        """Each with its turn."""
+        self._iterations = {m.position: number for m, number in with_iterations(self.messages)}
+
+    @property
+    def grants(self) -> Grants:
+        above, own = self.parent.grants if self.parent else Grants(), self.own_grants
+        return Grants(tools=above.tools + own.tools, commands=above.commands + own.commands)
+
+    def note(self, message: Message, what: str, diff: str, *, acceptable: bool = True) -> None:
+        """Does nothing if the diff is empty."""
+        if diff:
+            iteration = self._iterations[message.position]
+            place = f"conversation {self.recorded.id}, turn {message.turn}, iteration {iteration}"
+            self.divergences.append(
+                (message.turn, Divergence(place, what, diff, message.at, acceptable))
+            )

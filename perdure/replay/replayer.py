@@ -1,0 +1,139 @@
+"""Replaying recordings against one project's code and settings."""
+
+import json
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from perdure.agents.catalog import Catalog
+from perdure.core.errors import InvalidConfig, InvalidRequest, suggest
+from perdure.core.text import one_line
+from perdure.providers.registry import Models
+from perdure.replay.calls import CallReplay
+from perdure.replay.divergence import Divergence
+from perdure.replay.histories import first_failure
+from perdure.replay.member import Member
+from perdure.replay.recording import History, RecordedConversation, Recording
+from perdure.replay.requests import compare_definitions, compare_prompts
+from perdure.replay.scrubbing import Scrubber
+from perdure.replay.today import Today, mcp_server_of, recorded_mcp_tools, todays_definition
+from perdure.settings.schema import Settings
+from perdure.workflows import WORKFLOWS
+
+
+@dataclass(frozen=True)
+class Outcome:
+    divergence: Divergence | None
+    """The first."""
+    today: Recording
+    """The recording as today's definitions would have made it."""
+    obstacle: Divergence | None
+    """One that `today` would still show, so that it is no use as an update."""
+
+
+class Replayer:
+    def __init__(
+        self,
+        settings: Settings,
+        catalog: Catalog,
+        *,
+        live_tools: Collection[str] = (),
+        histories_only: bool = False,
+        workflows: Sequence[type] = WORKFLOWS,
+    ) -> None:
+        self._settings, self._catalog = settings, catalog
+        self._live_tools, self._workflows = live_tools, workflows
+        self._histories_only = histories_only
+        self._scrub = Scrubber(settings, catalog.redactors)
+        self._facts = Models(settings).facts
+        known = catalog.tool_names()
+        for name in live_tools:
+            if name not in known and not mcp_server_of(name, settings):
+                shown = one_line(name, 80)
+                raise InvalidRequest(f'no tool "{shown}" can run live; {suggest(shown, known)}')
+
+    async def replay(self, recording: Recording, *, latest_turn_only: bool = False) -> Outcome:
+        divergence = await self._check_histories(recording)
+        if divergence or self._histories_only:
+            return Outcome(divergence, recording, divergence)
+        members: dict[str | None, Member] = {}
+        for each in recording.conversations:
+            try:
+                today = await self._define(recording, each)
+            except InvalidConfig as error:
+                gone = Divergence(f"conversation {each.id}", error.message, acceptable=False)
+                return Outcome(gone, recording, gone)
+            members[each.id] = Member(each, today, members.get(each.parent_id))
+        for member in members.values():
+            compare_definitions(member, recording)
+        with TemporaryDirectory(prefix="perdure-replay-") as scratch:
+            calls = CallReplay(
+                self._settings, self._scrub, recording, self._live_tools, Path(scratch)
+            )
+            permissions = [
+                await calls.replay(members[each.conversation_id], each)
+                for each in recording.permissions
+            ]
+        conversations = [compare_prompts(m, recording, self._facts) for m in members.values()]
+        updated = recording.but(
+            default_mode=self._settings.mode,
+            conversations=tuple(conversations),
+            permissions=tuple(permissions),
+            briefs={m.today.digest: m.today.brief for m in members.values()},
+        )
+        found = [
+            divergence
+            for member in members.values()
+            for turn, divergence in member.divergences
+            if not latest_turn_only or turn == member.messages[-1].turn
+        ]
+        first = min(found, key=lambda each: each.at or recording.recorded_at, default=None)
+        return Outcome(first, updated, next((d for d in found if not d.acceptable), None))
+
+    async def _define(self, recording: Recording, conversation: RecordedConversation) -> Today:
+        settings, catalog = self._settings, self._catalog
+        if not any(mcp_server_of(name, settings) for name in self._live_tools):
+            catalog = catalog.with_mcp_tools(recorded_mcp_tools(settings, recording, conversation))
+        today = await todays_definition(settings, catalog, recording, conversation)
+        return replace(today, brief=self._scrub.brief(today.brief))
+
+    async def _check_histories(self, recording: Recording) -> Divergence | None:
+        failed = await first_failure(recording.histories, self._workflows)
+        if failed is None:
+            return None
+        history, error = failed
+        message = _message(error)
+        event = re.search(r"HistoryEvent\(id: (\d+)", message)
+        return Divergence(
+            f"workflow {history.workflow_id}, run {history.run_id}",
+            "today's workflow code does not replay this history. Guard the change with "
+            "workflow.patched, or record again once no such run is in flight",
+            "\n".join(
+                [
+                    "--- recorded",
+                    "+++ today",
+                    *_around(history, event),
+                    f"+{one_line(message, 600)}",
+                ]
+            ),
+            acceptable=False,
+        )
+
+
+def _message(error: Exception) -> str:
+    """The SDK wraps it in a dump of Rust values."""
+    found = re.search(r'(?:Nondeterminism error: |message: ")((?:[^"\\]|\\.)*)', str(error))
+    text = found[1] if found else str(error)
+    return text.rpartition("Nondeterminism error: ")[2]
+
+
+def _around(history: History, event: re.Match[str] | None) -> list[str]:
+    if event is None:
+        return []
+    number = int(event[1])
+    return [
+        f"{'-' if each['event_id'] == number else ' '}{one_line(json.dumps(each), 300)}"
+        for each in history.events[max(number - 2, 0) : number]
+    ]

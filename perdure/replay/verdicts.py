@@ -1,0 +1,61 @@
+"""Reading out of a conversation's log what the permission check, and people, said of each call."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import cast
+
+from perdure.core.events import LoggedEvent, PermissionDecided, PermissionRequired
+from perdure.core.messages import Message, Notice
+from perdure.core.model import ToolSpec
+from perdure.core.permissions import Grants, Intent, Verdict, check, narrowest
+from perdure.core.record import Mode
+from perdure.core.status import AuditRow
+from perdure.replay.recording import RecordedDecision, RecordedVerdict
+
+ModeAt = Callable[[datetime], Mode]
+
+
+def modes_of(messages: Sequence[Message], latest: Mode, above: ModeAt | None) -> ModeAt:
+    """The mode in force at any time, going by the notices of its changes."""
+    changes = [m for m in messages if isinstance(m, Notice) and m.kind == "mode_change"]
+
+    def mode_at(at: datetime) -> Mode:
+        own = next((cast(Mode, each.data["from"]) for each in changes if each.at > at), latest)
+        return narrowest(own, above(at)) if above else own
+
+    return mode_at
+
+
+def permissions_in(
+    conversation_id: str,
+    events: Sequence[LoggedEvent],
+    audit: Sequence[AuditRow],
+    tools: Mapping[str, ToolSpec],
+    mode_at: ModeAt,
+) -> Iterator[tuple[datetime, RecordedVerdict | RecordedDecision]]:
+    """`tools` has each of this conversation's own calls, with its tool as it was then."""
+    found: dict[str, tuple[datetime, Verdict]] = {}
+    for row in audit:
+        if (row.stage, row.actor) == ("decided", "policy") and row.call_id in tools:
+            verdict = Verdict("allow" if row.status == "allow" else "refuse", row.reason or "")
+            found.setdefault(row.call_id, (row.at, verdict))
+    for event in events:
+        if isinstance(event, PermissionRequired) and event.call_id in tools:
+            found[event.call_id] = event.at, Verdict("ask", event.reason or "")
+        elif isinstance(event, PermissionDecided) and event.call_id in tools:
+            decided = RecordedDecision(
+                conversation_id=conversation_id, call_id=event.call_id, decision=event.decision
+            )
+            yield event.at, decided
+    for call_id, (at, verdict) in found.items():
+        tool, mode = tools[call_id], mode_at(at)
+        usual = check(tool.name, tool.risk, Intent(), mode, Grants(), ())
+        recorded = RecordedVerdict(
+            conversation_id=conversation_id,
+            call_id=call_id,
+            mode=mode,
+            action=verdict.action,
+            reason=verdict.reason,
+            protected=verdict.action == "ask" and verdict != usual,
+        )
+        yield at, recorded

@@ -1,0 +1,132 @@
+"""`perdure replay`."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from perdure.agents.catalog import Catalog
+from perdure.core.access import ADMIN
+from perdure.core.errors import ConversationNotFound, InvalidRequest, PerdureError
+from perdure.replay.recording import (
+    SUFFIX,
+    Recording,
+    parse_recording,
+    read_recording,
+    write_recording,
+)
+from perdure.replay.replayer import Replayer
+from perdure.settings.loading import load_settings
+from perdure.settings.schema import Settings
+from perdure.surfaces.cli.entry import BAD_USAGE, COMPLETED, FAILED
+from perdure.surfaces.cli.terminal import emit, say
+
+
+async def replay(
+    files: Annotated[
+        list[Path] | None,
+        Argument(metavar="FILE...", help=f"Recordings, or folders of *{SUFFIX} files."),
+    ] = None,
+    update: Annotated[
+        bool, Option("--update", help="Accept what differs, and rewrite the files.")
+    ] = False,
+    live_tools: Annotated[
+        list[str] | None,
+        Option(
+            "--live-tools",
+            metavar="NAME",
+            help="Run this tool for real and compare its results. Repeat it, or use commas.",
+        ),
+    ] = None,
+    running: Annotated[
+        bool, Option("--running", help="Check the conversations that are open now.")
+    ] = False,
+    histories_only: Annotated[
+        bool, Option("--histories-only", help="Check the workflow code, and not the agents.")
+    ] = False,
+    trust: Annotated[bool, Option("--trust", hidden=True)] = True,
+) -> None:
+    """Check today's code and agents against recordings. It calls no model and runs no tool."""
+    live = [name.strip() for given in live_tools or () for name in given.split(",")]
+    if running == bool(files):
+        raise InvalidRequest("give either the recordings to replay, or --running")
+    if (update or live) and (running or histories_only):
+        raise InvalidRequest(
+            "--update and --live-tools go with neither --running nor --histories-only"
+        )
+    paths = [path for given in files or () for path in _recordings_in(given)]
+    settings = load_settings(Path.cwd(), os.environ)
+    async with aclosing(Catalog.load(settings)) as catalog:
+        replayer = Replayer(settings, catalog, live_tools=live, histories_only=histories_only)
+        if running:
+            statuses = await _replay_open(replayer, settings, catalog)
+        else:
+            statuses = [await _replay_file(replayer, path, update) for path in paths]
+    if status := max(statuses, default=COMPLETED):
+        raise SystemExit(status)
+
+
+def _recordings_in(path: Path) -> list[Path]:
+    found = sorted(path.rglob(f"*{SUFFIX}")) if path.is_dir() else [path]
+    if not found:
+        raise InvalidRequest(f"{path} has no files named *{SUFFIX}")
+    return found
+
+
+async def _replay_file(replayer: Replayer, path: Path, update: bool) -> int:
+    try:
+        outcome = await replayer.replay(read_recording(path))
+    except PerdureError as error:
+        named = error.message if str(path) in error.message else f"{path}: {error.message}"
+        say(f"perdure: {named}")
+        return BAD_USAGE
+    if outcome.divergence is None:
+        emit(f"ok       {path}")
+    elif update and not outcome.obstacle:
+        write_recording(path, outcome.today.to_bytes())
+        emit(f"updated  {path}\n{outcome.divergence}\n")
+    else:
+        shown = outcome.obstacle if update else outcome.divergence
+        advice = "--update cannot accept this." if update else ""
+        advice = advice if outcome.obstacle else "If this is intended, accept it with --update."
+        emit(f"FAILED   {path}\n{shown}\n{advice}")
+        return FAILED
+    return COMPLETED
+
+
+async def _replay_open(replayer: Replayer, settings: Settings, catalog: Catalog) -> list[int]:
+    statuses = []
+    async for id, recording in _open_recordings(settings, catalog):
+        divergence = (await replayer.replay(recording, latest_turn_only=True)).divergence
+        emit(f"FAILED   {id}\n{divergence}\n" if divergence else f"ok       {id}")
+        statuses.append(FAILED if divergence else COMPLETED)
+    say(f"Open conversations: {len(statuses)}. Diverged: {statuses.count(FAILED)}.")
+    return statuses
+
+
+async def _open_recordings(
+    settings: Settings, catalog: Catalog
+) -> AsyncIterator[tuple[str, Recording]]:
+    """It never starts a worker: that would hand the conversations to the unchecked code."""
+    from perdure.surfaces.cli.session import has_state
+    from perdure.surfaces.client import Client
+    from perdure.surfaces.server.launch import find_server
+
+    if address := find_server(settings.paths, os.environ):
+        async with Client(address.url, address.token) as client:
+            for id in (await client.request("GET", "/v1/open-conversations")).json()["ids"]:
+                with suppress(ConversationNotFound):
+                    route = f"/v1/conversations/{id}/recording"
+                    reply = await client.request("GET", route, params={"only_open": "true"})
+                    yield id, parse_recording(reply.content, f"the recording of {id}")
+    elif has_state():
+        from perdure.service.recordings import offline_recordings
+
+        async with offline_recordings(settings, catalog, say) as recordings:
+            for id in await recordings.open_roots(ADMIN):
+                with suppress(ConversationNotFound):
+                    data = await recordings.record(id, ADMIN, only_open=True)
+                    yield id, parse_recording(data, f"the recording of {id}")

@@ -1,0 +1,59 @@
+"""Recordings as pytest tests."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import aclosing
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from perdure.agents.catalog import Catalog
+from perdure.core.errors import PerdureError
+from perdure.replay.recording import read_recording, write_recording
+from perdure.replay.replayer import Replayer
+from perdure.settings.loading import load_settings
+
+
+class RecordingFile(pytest.File):
+    def collect(self) -> Iterator[pytest.Item]:
+        yield ReplayItem.from_parent(self, name="replay")
+
+
+class ReplayItem(pytest.Item):
+    def runtest(self) -> None:
+        try:
+            # With a loop factory, the runner leaves the thread's current loop to other tests.
+            with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+                failure = runner.run(self._replay())
+        except PerdureError as error:
+            failure = error.message
+        if failure:
+            pytest.fail(failure, pytrace=False)
+
+    async def _replay(self) -> str | None:
+        settings = load_settings(self._project_folder())
+        async with aclosing(Catalog.load(settings)) as catalog:
+            outcome = await Replayer(settings, catalog).replay(read_recording(self.path))
+        if outcome.divergence is None:
+            return None
+        if outcome.obstacle:
+            return str(outcome.obstacle)
+        if not self.config.getoption("perdure_update"):
+            return f"{outcome.divergence}\nIf this is intended, accept it with --perdure-update."
+        write_recording(self.path, outcome.today.to_bytes())
+        return None
+
+    def _project_folder(self) -> Path:
+        """The nearest one above the recording that has a perdure.toml, or else pytest's root."""
+        root = self.config.rootpath
+        folders = (folder for folder in self.path.parents if folder not in root.parents)
+        return next((folder for folder in folders if (folder / "perdure.toml").is_file()), root)
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        if isinstance(excinfo.value, pytest.fail.Exception):
+            return str(excinfo.value)
+        return super().repr_failure(excinfo, style)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, f"replay of {self.path.name}"

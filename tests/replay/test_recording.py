@@ -1,0 +1,128 @@
+"""What a recording holds, and what it leaves out."""
+
+import json
+
+import pytest
+
+from perdure.core.errors import Forbidden, InvalidConfig
+from perdure.replay.recording import parse_recording
+from perdure.surfaces.client import Client
+from perdure.testing import call
+from tests.support.files import pdf, upload
+from tests.support.shop import replay_in
+from tests.support.stories import asked, idle, workflow_of
+
+REDACTOR = """
+import re
+from perdure import redactor
+
+@redactor
+def hide_names(text):
+    return re.sub("Ada Byron", "[name]", text)
+"""
+
+
+def prompts_in(conversation):
+    entries = []
+    for sent in conversation.prompts:
+        entries = [*entries[: sent.keep], *sent.add]
+        yield [(entry.role, entry.text) for entry in entries]
+
+
+async def test_its_prompts_are_those_that_the_model_received_across_a_compaction(perdure, model):
+    conversation = perdure.conversation()
+    model.always("They listed files.", when=lambda request: not request.tools)
+    model.script(call("list_files"), "Empty. " * 300, "Still empty.", "Yes.")
+    await conversation.ask(
+        "Look", attachments=[upload("a.pdf", "application/pdf", pdf("the text"))]
+    )
+    await conversation.ask("Again")
+    await conversation.compact()
+    await conversation.ask("Sure?")
+
+    data = await perdure.record()
+
+    sent = [list(zip(r.roles, r.texts, strict=True)) for r in model.requests if r.tools]
+    assert "They listed files." in sent[-1][0][1]
+    recording = parse_recording(data, "it")
+    assert list(prompts_in(recording.conversations[0])) == sent
+    assert [brief.system for brief in recording.briefs.values()] == [model.requests[0].system]
+    assert (await replay_in(perdure.folder, data)).divergence is None
+
+
+@pytest.mark.perdure(mode="auto", run_iterations=1)
+async def test_it_holds_every_run_of_the_conversation_its_subagent_and_its_job(perdure, model):
+    delegate = call("background_task", description="d", prompt="dig", agent="general", sync=True)
+    model.script("Dug.", when="dig")
+    model.script(delegate, call("bash", command="sleep 600", background=True), "Done.")
+    await perdure.conversation().ask("Go")
+    child = (await perdure.conversation().tasks())[0].subagent_id
+
+    recording = parse_recording(await perdure.record(child), "it")
+
+    assert [each.id for each in recording.conversations] == ["test", child]
+    runs = [history.workflow_id.partition("/")[2] for history in recording.histories]
+    assert runs.count("test") >= 3
+    assert child in runs
+    assert any(run.startswith("test/") for run in runs)
+
+
+async def test_it_grows_in_a_straight_line(perdure, model):
+    (perdure.workspace / "big").write_text("word " * 2000)
+    sizes = []
+    for _ in range(3):
+        model.script(*[call("read_file", path="big")] * 4, "Read.")
+        await perdure.conversation().ask("Read it")
+        sizes.append(len(await perdure.record()))
+    assert sizes[2] - sizes[1] < 1.1 * (sizes[1] - sizes[0])
+
+
+@pytest.mark.perdure(
+    files={"privacy.py": REDACTOR}, tool_modules=["privacy.py"], instructions="Serve Ada Byron."
+)
+async def test_it_holds_no_key_no_path_and_nothing_that_a_redactor_removes(perdure, model):
+    key = model.environ["OPENAI_API_KEY"]
+    model.script(call("bash", command=f"echo Ada Byron {perdure.workspace}"), "Hi, Ada Byron.")
+    conversation = perdure.conversation()
+    note = upload("Ada Byron.txt", "text/plain", b"From Ada Byron")
+    await conversation.send(f"I am Ada Byron, {key}, {perdure.token}", attachments=[note])
+    await asked(conversation)
+    await (await workflow_of(perdure, conversation)).signal(
+        "deny", {"call_id": "call_1", "reason": "Ada Byron says no"}
+    )
+    await model.received(2)
+    await idle(conversation)
+
+    data = await perdure.record()
+
+    for private in ("Ada Byron", key, perdure.token, str(perdure.workspace)):
+        assert private not in data.decode()
+    assert "[name] says no" in json.dumps(json.loads(data)["histories"])
+    assert (await replay_in(perdure.folder, data)).divergence is None
+
+
+@pytest.mark.perdure(
+    files={"privacy.py": REDACTOR.replace("return re", "re")}, tool_modules=["privacy.py"]
+)
+async def test_a_broken_redactor_stops_it_and_so_does_a_lesser_role(perdure, model):
+    model.script("Hi.")
+    await perdure.conversation().ask("Hello")
+    with pytest.raises(InvalidConfig, match="hide_names returned NoneType"):
+        await perdure.record()
+
+    member = await perdure.client.add_token("bot", "member")
+    async with Client(perdure.url, member.token) as client:
+        with pytest.raises(Forbidden):
+            await client.request("GET", "/v1/conversations/test/recording")
+
+
+async def test_it_has_nothing_of_a_destroyed_conversation_with_the_same_id(perdure, model):
+    model.script(call("read_file", path="forgotten"), "No.", "Hi.")
+    await perdure.conversation().ask("Read")
+    await perdure.conversation().destroy()
+    await perdure.conversation().ask("Hello")
+
+    data = await perdure.record()
+
+    assert json.loads(data)["histories"]
+    assert b"forgotten" not in data
