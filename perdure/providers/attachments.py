@@ -5,7 +5,6 @@ import codecs
 import hashlib
 import io
 import logging
-import warnings
 from typing import TYPE_CHECKING
 
 from perdure.core import limits, sizing
@@ -118,8 +117,7 @@ def _open_image(data: bytes) -> "Image":
 
     too_large = _Unreadable(f"has more than {IMAGE_PIXELS:,} pixels; scale it down")
     try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            image = Image.open(io.BytesIO(data), formats=(*_SENDABLE_FORMATS, "BMP", "TIFF"))
+        image = Image.open(io.BytesIO(data), formats=(*_SENDABLE_FORMATS, "BMP", "TIFF"))
         if image.width * image.height <= IMAGE_PIXELS:
             image.load()
             return image

@@ -68,12 +68,14 @@ def find_cost(vendor: str, model: str, own: ModelSettings | None, usage: Usage) 
 
 @lru_cache(maxsize=256)
 def _listing(vendor: str, model: str) -> "tuple[Provider, ModelInfo] | None":
-    if vendor not in _LISTED_AS:
+    """A vendor that has no preset is given as its URL, by which the data knows dozens."""
+    url = vendor if vendor.startswith("https://") else None
+    if vendor not in _LISTED_AS and not url:
         return None
     from genai_prices.data_snapshot import get_snapshot
 
     try:
-        return get_snapshot().find_provider_model(model, None, _LISTED_AS[vendor], None)
+        return get_snapshot().find_provider_model(model, None, _LISTED_AS.get(vendor), url)
     except LookupError:
         return None
 

@@ -65,9 +65,10 @@ class MessagesFormat:
 
 
 def _options(request: ModelRequest) -> Wire:
-    """There is no temperature, because the API no longer takes one."""
-    is_current = "claude-" in request.model and "claude-3" not in request.model
-    max_tokens = request.max_tokens or (32_000 if is_current else 4096)
+    is_claude = "claude-" in request.model
+    is_older = bool(_TAKES_BUDGET.search(request.model))
+    has_room = is_claude and "claude-3" not in request.model
+    max_tokens = request.max_tokens or (32_000 if has_room else 4096)
     # At the top level, the breakpoint follows the newest message without an edit to any message.
     options: Wire = {
         "model": request.model,
@@ -75,17 +76,27 @@ def _options(request: ModelRequest) -> Wire:
         "max_tokens": max_tokens,
         "cache_control": _CACHE,
     }
-    if not request.variant:
-        return options
-    if _TAKES_BUDGET.search(request.model):
-        budget = min(_BUDGETS.get(request.variant, _LARGEST_BUDGET), max_tokens * 3 // 4)
-        if request.variant != "none" and budget >= _LEAST_BUDGET:
-            options["thinking"] = {"type": "enabled", "budget_tokens": budget}
-        return options
-    if request.variant != "none":
-        options["thinking"] = {"type": "adaptive", "display": "summarized"}
-    effort = "low" if request.variant in ("none", "minimal") else request.variant
-    return options | {"output_config": {"effort": effort}}
+    if request.variant:
+        options |= _budget(request.variant, max_tokens) if is_older else _effort(request.variant)
+    # Current Claude models refuse a temperature, as do older ones while they think.
+    takes_temperature = (is_older or not is_claude) and "thinking" not in options
+    if request.temperature is not None and takes_temperature:
+        options["temperature"] = min(request.temperature, 1)
+    return options
+
+
+def _budget(variant: str, max_tokens: int) -> Wire:
+    budget = min(_BUDGETS.get(variant, _LARGEST_BUDGET), max_tokens * 3 // 4)
+    if variant == "none" or budget < _LEAST_BUDGET:
+        return {}
+    return {"thinking": {"type": "enabled", "budget_tokens": budget}}
+
+
+def _effort(variant: str) -> Wire:
+    effort = {"output_config": {"effort": "low" if variant in ("none", "minimal") else variant}}
+    if variant == "none":
+        return effort  # Some models refuse to have thinking turned off.
+    return {"thinking": {"type": "adaptive", "display": "summarized"}, **effort}
 
 
 def _encode_brief(brief: Brief) -> bytes:

@@ -155,9 +155,10 @@ class Models:
 
     def _vendor(self, provider: str) -> str:
         try:
-            return self._endpoint(provider).vendor
+            endpoint = self._endpoint(provider)
         except InvalidConfig:
             return provider
+        return endpoint.vendor if endpoint.vendor in PRESETS else endpoint.address
 
     async def _open(self, provider: str) -> "StreamingProvider":
         def make() -> "StreamingProvider":

@@ -10,7 +10,7 @@ from perdure.store.view import View
 from perdure.surfaces.client import TurnFailed
 from perdure.testing import Gate, call, fail, reply, think
 from tests.support.asking import APIS
-from tests.support.outcomes import idle, notices
+from tests.support.stories import idle, notices
 
 WINDOW = 4000
 MODELS = {f"{api}:small": {"context_window": WINDOW} for api in APIS}
@@ -144,6 +144,7 @@ async def test_compacting_an_empty_conversation_says_that_there_is_nothing_to_do
     assert "nothing to compact" in notice.text and not model.requests
 
 
+@pytest.mark.slow
 async def test_a_live_task_survives_and_its_completion_arrives(start, model):
     conversation = await start()
     model.script(call("deploy"), *reading(8), "Waiting", "It is live")
@@ -289,6 +290,7 @@ async def test_a_window_too_small_for_the_tools_is_a_clear_error_and_costs_no_te
     assert model.requests[-1].texts == ["word " * 500]
 
 
+@pytest.mark.slow
 async def test_a_server_that_drops_the_front_of_the_prompt_gets_one_notice(start, model):
     conversation = await start("chat:unknown")
     model.script("Fine", *[reply("Eh?", usage=(2048, 2))] * 2)

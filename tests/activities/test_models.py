@@ -1,16 +1,18 @@
 """A conversation's models: switching, falling back, attachments, costs and typed answers."""
 
+import gc
 import json
 
 import pytest
 from pydantic import BaseModel
 
 from perdure.core.errors import InvalidConfig, InvalidRequest
+from perdure.core.prompt import Prompt
 from perdure.surfaces.client import TurnFailed
 from perdure.testing import Gate, call, fail, reply, think
 from tests.support.asking import APIS
 from tests.support.files import image, pdf, upload
-from tests.support.outcomes import idle, notices
+from tests.support.stories import idle, notices
 
 PRICES = {"input_usd_per_million": 1000, "output_usd_per_million": 2000}
 MODELS = {
@@ -98,6 +100,7 @@ async def test_attachments_are_adapted_at_send_time_and_the_transcript_is_not(pe
     assert "image" in warned.text and "image" not in unwarned.text
 
 
+@pytest.mark.slow
 async def test_read_file_returns_images_and_pdfs_and_a_damaged_one_does_no_harm(perdure, model):
     files = {"a.png": image(), "b.pdf": pdf("Words"), "c.pdf": b"%PDF-1.7 damaged"}
     for name, data in files.items():
@@ -152,6 +155,7 @@ async def test_new_instructions_do_not_get_claudes_thinking_refused(perdure, mod
 
 
 @pytest.mark.parametrize(("failure", "tries"), [(fail(503), 2), (fail(404, "Retired"), 1)])
+@pytest.mark.slow
 async def test_a_fallback_takes_over_for_the_turn(perdure, model, failure, tries):
     await perdure.restart(fallback_models=["nobody:m", "messages:spare"])
     conversation = perdure.conversation(model="chat:able")
@@ -298,3 +302,19 @@ async def test_repairs_are_bounded(perdure, model):
 async def test_a_schema_that_is_not_one_is_refused(perdure):
     with pytest.raises(InvalidRequest, match="not a JSON Schema"):
         await perdure.conversation().send("Hi", output_schema={"type": "nonsense"})
+
+
+@pytest.mark.slow
+async def test_a_worker_keeps_only_as_many_prompts_as_fit_its_limit(perdure, model, monkeypatch):
+    monkeypatch.setattr("perdure.activities.prompts.KEPT_BYTES", 150_000)
+    model.always("Noted")
+    long = "kept " * 10_000
+
+    for number in range(5):
+        await perdure.conversation(f"c{number}").ask(long)
+    gc.collect()
+    kept = [p for p in gc.get_objects() if type(p) is Prompt and p.entries[0].text == long]
+    await perdure.conversation("c0").ask("More")
+
+    assert len(kept) == 2
+    assert model.requests[-1].texts == [long, "Noted", "More"]

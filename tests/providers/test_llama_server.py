@@ -7,7 +7,7 @@ from perdure.core.messages import CallRequest
 from perdure.core.model import AssistantEntry, ModelError, ResultEntry
 from tests.support.asking import APIS, Watcher, as_entry, asking
 from tests.support.llama import llama_server
-from tests.support.outcomes import idle, notices
+from tests.support.stories import idle, notices
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 

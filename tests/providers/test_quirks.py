@@ -310,6 +310,13 @@ async def test_claude_is_asked_to_think_and_cache_in_the_way_its_model_takes(
     assert body["cache_control"] == body["system"][0]["cache_control"] == {"type": "ephemeral"}
 
 
+async def test_a_temperature_goes_only_to_the_claude_models_that_take_one(server):
+    for name in ("claude-sonnet-5-6", "claude-haiku-4-5", "qwen"):
+        await (await server.ask_as(f"anthropic:{name}", *STOP))(temperature=0.5)
+
+    assert [body.get("temperature") for body in server.bodies] == [None, 0.5, 0.5]
+
+
 async def test_responses_keeps_phases_and_drops_reasoning_that_it_could_not_send_back(server):
     sealed = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "x"}
     unsealed = {"type": "reasoning", "id": "rs_2", "summary": []}

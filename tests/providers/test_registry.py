@@ -96,6 +96,12 @@ def test_a_listed_model_has_facts_and_a_price_that_counts_cache_hits():
     assert models.price(name, MILLION.but(cache_read_tokens=1_000_000)).cost_usd == 0.1
 
 
+def test_a_provider_without_a_preset_is_priced_by_its_address():
+    models = models_with(providers={"mine": {"base_url": "https://api.mistral.ai/v1"}})
+
+    assert models.price("mine:mistral-large-latest", MILLION).cost_usd > 0
+
+
 def test_a_release_newer_than_the_data_has_its_forerunners_window_but_no_price():
     models, name = models_with(), "anthropic:claude-haiku-4-9"
 

@@ -80,3 +80,7 @@ def is_running(pid):
 def until_file(name):
     """A shell command that waits for the test to create a file in the workspace."""
     return f"until [ -e {name} ]; do sleep 0.02; done"
+
+
+async def notices(conversation, kind):
+    return [m for m in await conversation.messages() if m.role == "notice" and m.kind == kind]
