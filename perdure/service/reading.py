@@ -32,10 +32,13 @@ class Reading:
         if before:
             end = last if before == "end" else min(bounds.position(before) - 1, last)
             start = max(end - limit, 0)
-            found = await view.messages(start, max(end - start, 0))
+            count = await view.fitting("messages", start, max(end - start, 0), from_end=True)
+            start = max(end - count, 0)
+            found = await view.messages(start, count)
             following = str(start + 1) if start else None
         else:
-            found = await view.messages(bounds.position(after), limit)
+            start = bounds.position(after)
+            found = await view.messages(start, await view.fitting("messages", start, limit))
             following = str(found[-1].position) if found and found[-1].position < last else None
         return MessagePage(messages=tuple(map(_public, found)), next=following)
 
@@ -43,7 +46,9 @@ class Reading:
         self, conversation_id: str, after: int = 0, limit: int = limits.PAGE_ENTRIES
     ) -> EventPage:
         view = await self._store.view(conversation_id)
-        found = await view.events(after, bounds.page_size(limit))
+        found = await view.events(
+            after, await view.fitting("events", after, bounds.page_size(limit))
+        )
         return EventPage(events=tuple(found), cursor=found[-1].cursor if found else after)
 
     def follow(self, conversation_id: str, after: int = 0) -> AsyncGenerator[Event, None]:
@@ -54,7 +59,9 @@ class Reading:
         self, conversation_id: str, after: str | None = None, limit: int = limits.PAGE_ENTRIES
     ) -> AuditPage:
         view, start = await self._store.view(conversation_id), bounds.position(after)
-        rows = await view.audit_rows(start, bounds.page_size(limit))
+        rows = await view.audit_rows(
+            start, await view.fitting("audit", start, bounds.page_size(limit))
+        )
         end = start + len(rows)
         more = end < view.conversation.last_audit
         return AuditPage(rows=tuple(rows), next=str(end) if more else None)

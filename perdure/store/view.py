@@ -1,7 +1,9 @@
 """Reading one conversation's rows, inside a transaction or outside."""
 
 from collections.abc import Collection
+from itertools import accumulate
 
+from perdure.core import limits
 from perdure.core.calls import Call
 from perdure.core.conversation import Conversation, Draft, Input
 from perdure.core.errors import ConversationNotFound
@@ -38,6 +40,18 @@ class View:
 
     async def _range(self, table: str, after: int, limit: int) -> list[str]:
         return await self._bodies(table, "seq > $2 ORDER BY seq LIMIT $3", after, limit)
+
+    async def fitting(self, table: str, after: int, limit: int, *, from_end: bool = False) -> int:
+        """How many entries of this range make a page. One always fits, however large it is."""
+        rows = await self._reader.fetch(
+            f"SELECT length(body) FROM {table} "
+            "WHERE conversation = $1 AND seq > $2 ORDER BY seq LIMIT $3",
+            self.conversation.id,
+            after,
+            limit,
+        )
+        totals = accumulate(row[0] for row in (rows[::-1] if from_end else rows))
+        return max(sum(total <= limits.PAGE_CHARS for total in totals), min(len(rows), 1))
 
     async def messages(self, after: int, limit: int) -> list[Message]:
         return [MESSAGE.validate_json(b) for b in await self._range("messages", after, limit)]
