@@ -12,7 +12,7 @@ from perdure.core.tokens import NAMED_TOKEN_PREFIX, hash_of
 from perdure.store.tokens import add_token, all_tokens, holder_of, remove_token
 
 # The audit trail gives these names to actors that hold no named token.
-_RESERVED_NAMES = (ADMIN.name, "perdure", "policy", "operator", "schedule")
+_RESERVED_NAMES = (ADMIN.name, "perdure", "policy", "operator", "schedule", "expiry", "parent")
 
 
 class Tokens:

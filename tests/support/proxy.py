@@ -39,7 +39,7 @@ class Proxy:
             if kind.startswith("text/event-stream"):
                 response = StreamingResponse(self._frames(answer), media_type=kind)
             else:
-                response = Response(await answer.aread(), answer.status_code, media_type=kind)
+                response = Response(await answer.aread(), answer.status_code, answer.headers)
                 response = (self.replaces and await self.replaces(request, response)) or response
             await response(scope, receive, send)
         finally:

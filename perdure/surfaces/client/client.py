@@ -11,7 +11,7 @@ from typing import Any, Self
 import httpx2
 
 from perdure.core.access import Role
-from perdure.core.record import Json, Mode
+from perdure.core.record import Mode
 from perdure.core.requests import (
     ConversationPage,
     IssuedToken,
@@ -20,6 +20,7 @@ from perdure.core.requests import (
     SchedulePage,
     Token,
     TokenPage,
+    UploadedPack,
 )
 from perdure.core.status import State, Status
 from perdure.surfaces.client.conversation import Conversation
@@ -138,6 +139,7 @@ class Client:
         state: State | None = None,
         parent_id: str | None = None,
         search: str | None = None,
+        roots: bool = False,
         limit: int = 50,
         after: str | None = None,
     ) -> ConversationPage:
@@ -145,6 +147,7 @@ class Client:
             "state": state,
             "parent_id": parent_id,
             "search": search,
+            "roots": roots or None,
             "limit": limit,
             "after": after,
         }
@@ -155,9 +158,12 @@ class Client:
         response = await self.request("POST", "/v1/snapshots", content=data, params={"id": id})
         return Status.model_validate_json(response.content)
 
-    async def upload_pack(self, data: bytes) -> Json:
-        response = await self._transport.request("POST", "/v1/packs", content=data, repeatable=True)
-        return dict(response.json())
+    async def upload_pack(self, data: bytes, *, trust: bool | None = None) -> UploadedPack:
+        """`trust` lifts or restores safe mode for this pack, which takes an admin."""
+        response = await self._transport.request(
+            "POST", "/v1/packs", content=data, params={"trust": trust}, repeatable=True
+        )
+        return UploadedPack.model_validate_json(response.content)
 
     # Schedules
 

@@ -1,6 +1,7 @@
 """Following a conversation: the stream for speed, and its status for the truth."""
 
 import asyncio
+import random
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
@@ -164,7 +165,7 @@ class Follower:
                             after = max(after, event.cursor)
                         if isinstance(event, _CHANGES_STATUS) or not self._statuses:
                             self._poke.set()
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(random.uniform(0.05, 0.2))
 
     async def _poll_steadily(self) -> None:
         pause = POLL_SECONDS

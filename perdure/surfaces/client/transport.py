@@ -12,6 +12,7 @@ from urllib.parse import quote
 import httpx2
 
 from perdure.core.errors import (
+    DiskFull,
     InvalidConfig,
     InvalidRequest,
     PerdureError,
@@ -77,6 +78,8 @@ class Transport:
             )
             try:
                 return await self._send(request, address, stream)
+            except DiskFull:
+                raise
             except Unauthorized:
                 # Another server may have taken this one's port.
                 if not (patient and await self._relocate(address)):
@@ -144,6 +147,8 @@ def _encode(body: Any) -> bytes:
 def _error_in(response: httpx2.Response, url: str) -> PerdureError:
     try:
         error = response.json()["error"]
+        if error["code"] == Unavailable.code and "retry-after" not in response.headers:
+            return DiskFull(error["message"])
         return error_for(error["code"], error["message"])
     except (ValueError, LookupError, TypeError, httpx2.StreamError):
         answer = f"{url} answered {response.status_code} {response.reason_phrase}"

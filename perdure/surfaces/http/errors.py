@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from perdure.core.errors import PerdureError
+from perdure.core.errors import DiskFull, PerdureError
 from perdure.core.record import Record
 from perdure.core.text import clean, head_and_tail, one_line
 
@@ -42,11 +42,15 @@ def error_response(
     status: int, code: str, message: str, headers: Mapping[str, str] | None = None
 ) -> Response:
     error = {"code": code, "message": clean(head_and_tail(message, _MESSAGE_CHARS))}
-    return JSONResponse({"error": error}, status, headers or _HEADERS.get(status))
+    return JSONResponse(
+        {"error": error}, status, _HEADERS.get(status) if headers is None else headers
+    )
 
 
 def response_for(error: PerdureError) -> Response:
-    return error_response(error.http_status, error.code, error.message)
+    # Waiting makes no room on a disk, so that 503 has no Retry-After.
+    headers: dict[str, str] | None = {} if isinstance(error, DiskFull) else None
+    return error_response(error.http_status, error.code, error.message, headers)
 
 
 def handle_errors(app: FastAPI) -> None:

@@ -6,6 +6,7 @@ them without loading settings. Values are recorded only as hashes.
 
 import hashlib
 import re
+import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -23,11 +24,16 @@ def take(
     *,
     setting_variables: Iterable[str],
     key_variables: Iterable[str],
+    loaded_at: float,
 ) -> dict[str, Any]:
+    """A file saved since `loaded_at` may have been read before or after, so it is stale."""
     names = {"settings": sorted(setting_variables), "keys": sorted(key_variables)}
     return {
         **names,
-        "files": {str(file): _hash_of_file(file) for file in files},
+        "files": {
+            str(file): "unsure" if _saved_since(loaded_at, file) else _hash_of_file(file)
+            for file in files
+        },
         "variables": _hashed(environ, names),
         "install": _install(),
     }
@@ -86,6 +92,13 @@ def _hash_of_file(file: Path) -> str | None:
         return hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else None
     except OSError:
         return None
+
+
+def _saved_since(moment: float, file: Path) -> bool:
+    try:
+        return moment <= file.stat().st_mtime <= time.time()
+    except OSError:
+        return False
 
 
 def _install() -> int:

@@ -17,7 +17,7 @@ from uvicorn.server import ServerState
 STALL_SECONDS = 30.0
 FINISH_SECONDS = 5.0
 # Longer than clients and load balancers keep an idle connection, so they close it first.
-_KEEP_ALIVE_SECONDS = 75
+IDLE_SECONDS = 75
 
 
 @asynccontextmanager
@@ -32,7 +32,7 @@ async def listening(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None
         # A callback's URL holds its secret.
         access_log=False,
         proxy_headers=False,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_keep_alive=IDLE_SECONDS,
     )
     state = ServerState()
     server = await asyncio.get_running_loop().create_server(
@@ -54,9 +54,13 @@ async def listening(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None
 
 
 class _Connection(H11Protocol):
-    """Drops a reader that takes nothing for a while, which would hold its buffer for ever."""
+    """Drops a client that takes nothing, or asks nothing. uvicorn would keep either for ever."""
 
     _stall: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._idle = self.loop.call_later(IDLE_SECONDS, self._check_idle, None)
 
     def pause_writing(self) -> None:
         super().pause_writing()
@@ -68,6 +72,7 @@ class _Connection(H11Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
+        self._idle.cancel()
         self._unwatch()
 
     def shutdown(self) -> None:
@@ -78,13 +83,21 @@ class _Connection(H11Protocol):
 
     def _watch(self) -> None:
         unsent = self.transport.get_write_buffer_size()
-        self._stall = self.loop.call_later(STALL_SECONDS, self._check, unsent)
+        self._stall = self.loop.call_later(STALL_SECONDS, self._check_stall, unsent)
 
     def _unwatch(self) -> None:
         if self._stall:
             self._stall.cancel()
 
-    def _check(self, unsent: int) -> None:
+    def _check_idle(self, answered: object) -> None:
+        """`answered` is the request that had already been answered at the last check."""
+        if self.cycle is answered:
+            self.transport.close()
+            return
+        answered = self.cycle if self.cycle.response_complete else None
+        self._idle = self.loop.call_later(IDLE_SECONDS, self._check_idle, answered)
+
+    def _check_stall(self, unsent: int) -> None:
         if self.transport.get_write_buffer_size() < unsent:
             self._watch()
         else:

@@ -25,6 +25,7 @@ from perdure.surfaces.server.logs import start_logging
 from perdure.surfaces.server.ports import listen_for
 from perdure.surfaces.server.registry import Listing, Registration
 from perdure.surfaces.server.signals import handling_signals
+from perdure.tools.sandbox import require_sandbox
 from perdure.workers.connection import external_config, open_temporal
 from perdure.workers.embedded import embedded_process
 
@@ -75,7 +76,9 @@ async def serve_holding(
     on_progress: OnProgress | None = None,
 ) -> None:
     """Lets go of the launch lock once clients can find the server."""
-    project = settings.paths
+    project, loaded_at = settings.paths, time.time()
+    if worker:
+        require_sandbox(settings)
     given_token = "" if background else _given_token(settings)
     token = given_token or _stored_token(settings)
     start_logging(settings, secrets=[token])
@@ -87,26 +90,27 @@ async def serve_holding(
             _temporal_while_importing("perdure.surfaces.server.running", settings, on_progress)
         )
         from perdure.surfaces.server.running import running_server
+        from perdure.workers.worker import run_worker
 
         running = await stack.enter_async_context(
             running_server(
-                settings,
-                host=host,
-                worker=worker,
-                temporal=temporal,
-                token=token,
-                listener=listener,
+                settings, host=host, worker=False, temporal=temporal, token=token, listener=listener
             )
         )
-        listing = Listing(running.url, background, not given_token, _fingerprint(settings))
+        depends_on = _fingerprint(settings, loaded_at)
+        listing = Listing(running.url, background, not given_token, depends_on)
         registration.publish(listing)
-        stack.callback(registration.withdraw)
         launch_lock.close()
         logger.info("serving %s at %s", settings.name, running.url)
         if on_listed:
             on_listed(listing)
         if on_ready:
             on_ready(running)
+        # Last in and first out: no command waits for a model's SDK to load, and readers and
+        # callbacks are still served while the worker drains.
+        if worker:
+            await stack.enter_async_context(run_worker(running.service.runtime))
+        stack.callback(registration.withdraw)
         await until_signalled(
             _unused_for(settings.exit_seconds, running) if background else asyncio.Future()
         )
@@ -195,7 +199,7 @@ def _allow_connections(streams: int) -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
 
 
-def _fingerprint(settings: Settings) -> dict[str, Any]:
+def _fingerprint(settings: Settings, loaded_at: float) -> dict[str, Any]:
     keys = (
         *(provider.api_key_env for provider in settings.providers.values()),
         *(server.token_env for server in settings.mcp.values()),
@@ -206,6 +210,7 @@ def _fingerprint(settings: Settings) -> dict[str, Any]:
         settings.environ,
         setting_variables=variables(),
         key_variables={name for name in keys if name},
+        loaded_at=loaded_at,
     )
 
 

@@ -9,7 +9,8 @@ from perdure.core import limits
 from perdure.core.errors import InvalidRequest, TooLarge
 from perdure.surfaces.client import TurnFailed, TurnInterrupted
 from perdure.surfaces.client.uploads import upload_of
-from perdure.testing import Gate, call, eventually, fail, reply
+from perdure.testing import Gate, call, fail, reply
+from tests.support.stories import asked
 
 
 class Verdict(BaseModel):
@@ -98,11 +99,7 @@ async def test_ask_waits_through_an_approval(perdure, model):
     conversation = perdure.conversation()
     await conversation.create()
     asking = asyncio.create_task(conversation.ask("write"))
-
-    async def pending():
-        return (await conversation.status()).pending
-
-    await conversation.approve((await eventually(pending))[0].call_id)
+    await conversation.approve((await asked(conversation)).call_id)
     assert (await asking).text == "written"
     assert (perdure.workspace / "a.txt").read_text() == "A"
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 from starlette.responses import HTMLResponse
 
-from perdure.core.errors import InvalidConfig, Unauthorized, Unavailable
+from perdure.core.errors import DiskFull, InvalidConfig, Unauthorized, Unavailable
 from perdure.surfaces.client import Client, connect
 from perdure.surfaces.server.registry import Address
 from perdure.testing import eventually
@@ -54,6 +54,17 @@ async def test_ask_waits_for_a_server_that_is_down(perdure, model):
         await eventually(lambda: failures)
         await perdure.start()
         assert (await asking).text == "back"
+
+
+async def test_an_outage_is_waited_through_but_a_full_disk_is_not(perdure, monkeypatch):
+    troubles = [Unavailable("the database is away"), DiskFull("no room"), DiskFull("still none")]
+
+    async def send(*_):
+        raise troubles.pop(0)
+
+    monkeypatch.setattr(perdure.service.inputs, "send", send)
+    with pytest.raises(DiskFull, match="no room"):
+        await perdure.conversation().send("hi")
 
 
 async def test_patience_ends_with_the_url_and_what_to_check(perdure_project):

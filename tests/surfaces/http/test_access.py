@@ -7,7 +7,8 @@ from perdure.core.access import ADMIN
 from perdure.core.errors import Conflict, Forbidden, InvalidRequest, NotFound, Unauthorized
 from perdure.surfaces.client import Client
 from perdure.surfaces.http import streams
-from perdure.testing import call, eventually
+from perdure.testing import call
+from tests.support.stories import asked
 
 C = "/v1/conversations/test"
 
@@ -84,11 +85,7 @@ async def test_messages_carry_their_author_and_decisions_their_actor(model, hold
     asker = (await holder("dev", "member")).conversation("test")
     decider = (await holder("ops", "member")).conversation("test")
     await asker.send("run it")
-
-    async def pending():
-        return (await asker.status()).pending
-
-    await decider.deny((await eventually(pending))[0].call_id, "not today")
+    await decider.deny((await asked(asker)).call_id, "not today")
     await model.received(2)
     assert (await asker.messages())[0].author == "dev"
     assert [row.actor for row in await asker.audit() if row.stage == "decided"] == ["ops"]
@@ -139,6 +136,7 @@ async def test_only_known_hosts_are_answered_but_probes_are_for_any(http):
     for host in ("other.example", "localhost.other.example", "xteam.example", "[", ""):
         assert await status("/v1/me", host) == await status("/openapi.json", host) == 403, host
         assert await status("/healthz", host) == await status("/readyz", host) == 200
+    assert (await http.head("/readyz")).status_code == 200
 
 
 async def test_pages_from_other_origins_are_refused(perdure, http):

@@ -6,6 +6,7 @@ import pytest
 from perdure.core import limits
 from perdure.core.errors import PerdureError
 from perdure.surfaces.http.bodies import parse_json
+from perdure.surfaces.server import listener
 
 C = "/v1/conversations/test"
 MESSAGES = f"{C}/messages"
@@ -21,6 +22,8 @@ def refusal(response):
 async def test_every_refusal_has_one_shape_and_names_its_cause(perdure, http):
     await perdure.conversation().create()
     ending = {"task_id": "t", "kind": "external", "status": "success"}
+    upload = {"name": "a.png", "media_type": "image/png", "data": "not base64!"}
+    schedule = {"conversation_id": "test", "text": "hi", "cron": "0 9 * * *"}
     for method, path, body, expected in [
         ("GET", "/v2/anything", None, "404 not_found: no such route"),
         ("PUT", C, None, "405 method_not_allowed"),
@@ -40,6 +43,10 @@ async def test_every_refusal_has_one_shape_and_names_its_cause(perdure, http):
         ("POST", f"{C}/tasks/a%2Fb/cancel", None, "404 task_not_found"),
         ("POST", f"{C}/completions", {**ending, "status": "ok"}, "422 invalid_request: status"),
         ("POST", f"{C}/completions", {**ending, "detail": "x" * 10_000_000}, "413 too_large"),
+        ("POST", MESSAGES, {"text": "a", "attachments": [upload]}, "400 invalid_request"),
+        ("POST", MESSAGES, {"text": "a", "output_schema": {"type": 3}}, "400 invalid_request"),
+        ("POST", "/v1/schedules", {**schedule, "cron": "61 * * * *"}, "400 invalid_request"),
+        ("POST", "/v1/schedules", {**schedule, "time_zone": "../Mars"}, "400 invalid_request"),
         ("POST", "/v1/conversations", {"agent": "reviwer"}, "400 invalid_config"),
     ]:
         assert refusal(await http.request(method, path, json=body)).startswith(expected), path
@@ -77,6 +84,19 @@ async def test_an_oversized_body_or_a_strangers_is_refused_before_it_is_sent(per
         )
         assert (await reader.readline()).startswith(f"HTTP/1.1 {status}".encode())
         writer.close()
+
+
+async def test_a_connection_that_never_finishes_asking_is_closed_but_a_stream_is_not(
+    perdure, http, monkeypatch
+):
+    await perdure.conversation().create()
+    monkeypatch.setattr(listener, "IDLE_SECONDS", 1)
+    async with http.sse(f"{C}/events"):
+        reader, writer = await asyncio.open_connection(*perdure.url[7:].split(":"))
+        writer.write(b"GET /healthz HT")
+        assert await reader.read() == b""
+        writer.close()
+        assert len(perdure._running.api.streams) == 1
 
 
 async def test_a_body_of_undeclared_length_is_bounded_too(http):

@@ -4,8 +4,10 @@ import httpx2
 import pytest
 
 from perdure import Agent, Deferred, ToolContext, tool
+from perdure.core import limits
 from perdure.core.errors import InvalidConfig, NotFound
 from perdure.testing import call, eventually
+from tests.support.stories import asked
 
 C = "/v1/conversations/test"
 
@@ -47,6 +49,21 @@ async def test_messages_page_forwards_and_backwards_and_events_by_cursor(perdure
     page = (await http.get(f"{C}/events", params={"after": 2, "limit": 2})).json()
     assert [event["type"] for event in page["events"]] == ["turn_end", "turn_start"]
     assert page["cursor"] == 4
+
+
+async def test_large_entries_make_shorter_pages_and_none_is_skipped(perdure, model, monkeypatch):
+    model.script("b" * 3000, "d")
+    conversation = perdure.conversation()
+    await conversation.ask("a" * 3000)
+    await conversation.ask("c")
+    messages, events = await conversation.messages(), await conversation.log()
+    monkeypatch.setattr(limits, "PAGE_CHARS", 2000)
+    assert (await conversation.message_page()).messages == tuple(messages[:1])
+    newest = await conversation.message_page(before="end")
+    assert newest.messages == tuple(messages[2:])
+    assert (await conversation.message_page(before=newest.next)).messages == (messages[1],)
+    assert len((await perdure.client.request("GET", f"{C}/events")).json()["events"]) == 1
+    assert (await conversation.messages(), await conversation.log()) == (messages, events)
 
 
 async def test_an_attachment_is_served_so_that_it_cannot_run_as_a_page(perdure, model, http):
@@ -94,11 +111,7 @@ async def test_a_question_is_answered_and_a_task_cancelled(perdure, model):
     model.always("noted")
     conversation = perdure.conversation()
     await conversation.send("go")
-
-    async def pending():
-        return (await conversation.status()).pending
-
-    await conversation.answer((await eventually(pending))[0].call_id, "Yes, green")
+    await conversation.answer((await asked(conversation)).call_id, "Yes, green")
     assert "Yes, green" in (await model.received(3)).last.text
     (timer,) = await conversation.tasks()
     assert await conversation.cancel(timer.task_id) == 1

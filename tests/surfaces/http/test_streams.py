@@ -1,4 +1,5 @@
 import asyncio
+import resource
 import socket
 from contextlib import ExitStack
 
@@ -8,6 +9,7 @@ from perdure.core import limits
 from perdure.surfaces.http import streams
 from perdure.surfaces.server import listener
 from perdure.testing import Gate, call, eventually, reply
+from tests.support.stories import asked
 
 EVENTS = "/v1/conversations/test/events"
 
@@ -92,15 +94,12 @@ async def test_twenty_stalled_viewers_hold_up_nothing(perdure, model, monkeypatc
         await eventually(lambda: open_streams(perdure) == 20)
         model.script(call("write_file", path="a", content="A"), "written")
         asking = asyncio.create_task(conversation.ask("write"))
-
-        async def pending():
-            return (await conversation.status()).pending
-
-        await conversation.approve((await eventually(pending))[0].call_id)
+        await conversation.approve((await asked(conversation)).call_id)
         assert (await asking).text == "written"
         await perdure.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.perdure(models={"openai:scripted": {"context_window": 100_000_000}})
 async def test_a_reader_that_takes_nothing_is_dropped(perdure, model, monkeypatch):
     await fill_the_log(perdure, model)
@@ -109,3 +108,32 @@ async def test_a_reader_that_takes_nothing_is_dropped(perdure, model, monkeypatc
     with stalled_reader(perdure):
         await eventually(lambda: open_streams(perdure) == 1)
         await eventually(lambda: open_streams(perdure) == 0)
+
+
+@pytest.mark.slow
+async def test_one_process_holds_five_hundred_streams_and_each_gets_everything(
+    perdure, model, http
+):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
+    await perdure.spawn_server()
+    await perdure.conversation().create()
+    model.script(reply("one ", "two"))
+    connected = asyncio.Barrier(501)
+
+    async def read():
+        async with http.sse(EVENTS) as frames:
+            await connected.wait()
+            events = []
+            async for frame in frames:
+                events.append(frame.json())
+                if events[-1]["type"] == "turn_end":
+                    break
+        text = "".join(event["text"] for event in events if "cursor" not in event)
+        return text, [event["cursor"] for event in events if "cursor" in event]
+
+    async with asyncio.TaskGroup() as group:
+        readers = [group.create_task(read()) for _ in range(500)]
+        await connected.wait()
+        await perdure.conversation().send("count")
+    assert [reader.result() for reader in readers] == [("one two", [1, 2, 3])] * 500

@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 
@@ -9,9 +10,11 @@ URL = {"OPENAI_BASE_URL": "http://127.0.0.1:1/v1"}
 MODEL = {"PERDURE_MODEL": "openai:a"}
 
 
-def server_with(environ, files=()):
+def server_with(environ, files=(), loaded_at=None):
     names = ["PERDURE_MODEL", "PERDURE_MODE"]
-    taken = take(files, environ, setting_variables=names, key_variables=["MY_KEY", "MY_OTHER_KEY"])
+    keys = ["MY_KEY", "MY_OTHER_KEY"]
+    loaded_at = loaded_at or time.time()
+    taken = take(files, environ, setting_variables=names, key_variables=keys, loaded_at=loaded_at)
     return json.loads(json.dumps(taken))
 
 
@@ -61,6 +64,11 @@ def test_files_count_by_their_content_and_by_appearing(tmp_path):
     assert is_current(server, {})
     settings.write_text("")
     assert not is_current(server, {})
+
+
+def test_a_file_saved_while_the_server_started_counts_as_changed(tmp_path):
+    (tmp_path / "tools.py").write_text("a = 1")
+    assert not is_current(server_with({}, [tmp_path / "tools.py"], time.time() - 60), {})
 
 
 def test_no_value_is_recorded():

@@ -14,6 +14,7 @@ import pytest
 from perdure import connect
 from perdure.core.errors import InvalidConfig, Unavailable
 from perdure.settings.project import Project
+from perdure.surfaces.client import Client
 from perdure.surfaces.server.launch import ensure_server, find_server, stop_server
 from perdure.surfaces.server.registry import local_servers, token_file
 from perdure.testing import Gate, call, eventually, reply
@@ -190,3 +191,26 @@ async def test_serve_takes_over_from_the_background_and_is_never_replaced(perdur
     with_token = shell.environ | {"PERDURE_TOKEN": perdure_project.token}
     assert await shell.ensure(with_token) == (perdure_project.url, perdure_project.token)
     assert shell.pids == [serving.pid]
+
+
+@pytest.mark.slow
+async def test_a_temporal_outage_gives_503_and_heals_with_no_restart(shell, model):
+    del shell.environ["TEMPORAL_ADDRESS"]
+    model.script("hello")
+    address, pids = await shell.ensure(), shell.pids
+    temporal = embedded_process(shell.project)
+    async with Client(*address, patience=0) as client:
+        conversation = client.conversation()
+        temporal.suspend()
+        try:
+            for act in (client.ready, lambda: conversation.send("hi", id="m")):
+                with pytest.raises(Unavailable, match="Temporal"):
+                    await act()
+            await client.request("GET", "/healthz")
+            await client.conversations()
+        finally:
+            temporal.resume()
+    async with Client(*address) as client:
+        await client.ready()
+        assert (await client.conversation(conversation.id).ask("hi", id="m")).text == "hello"
+    assert (len(model.requests), shell.pids) == (1, pids)

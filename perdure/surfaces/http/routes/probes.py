@@ -15,12 +15,14 @@ class Health(Record):
     status: Literal["ok"] = "ok"
 
 
+@router.head("/healthz", include_in_schema=False)
 @router.get("/healthz")
 async def is_alive() -> Health:
     """200 whenever the process answers, even during an outage of Temporal or the database."""
     return Health()
 
 
+@router.head("/readyz", include_in_schema=False)
 @router.get("/readyz")
 async def is_ready(service: ServiceDep) -> Health:
     """200 once a message could be accepted."""
