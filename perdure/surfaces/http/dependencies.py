@@ -14,6 +14,7 @@ from fastapi.security import HTTPBearer
 from perdure.core import limits
 from perdure.core.access import ADMIN, Actor
 from perdure.core.errors import Unauthorized
+from perdure.core.sign_ins import BROWSER_PREFIX
 from perdure.service.service import Service
 from perdure.surfaces.http.bodies import JsonRequest, read_body
 from perdure.surfaces.http.errors import ERROR_RESPONSES
@@ -40,16 +41,24 @@ def api_of(request: Request) -> Api:
     return api
 
 
-async def authenticate(request: Request) -> Actor:
-    api = api_of(request)
+def bearer_token(request: Request) -> str:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not (token := token.strip()):
         raise Unauthorized(
             'this route needs the header "Authorization: Bearer TOKEN"; '
             "perdure's own clients read it from PERDURE_TOKEN"
         )
-    is_admin = secrets.compare_digest(token.encode(), api.admin_token.encode())
-    actor = ADMIN if is_admin else await api.service.tokens.actor_for(token)
+    return token
+
+
+async def authenticate(request: Request) -> Actor:
+    api, token = api_of(request), bearer_token(request)
+    if secrets.compare_digest(token.encode(), api.admin_token.encode()):
+        actor = ADMIN
+    elif token.startswith(BROWSER_PREFIX):
+        actor = await api.service.sign_ins.actor_for(token, api.admin_token)
+    else:
+        actor = await api.service.tokens.actor_for(token)
     api.last_used = time.monotonic()
     return actor
 

@@ -30,6 +30,7 @@ async def list_conversations(
     search: Annotated[
         str | None, Query(max_length=limits.TITLE_CHARS, description="Part of a title or an id.")
     ] = None,
+    roots: Annotated[bool, Query(description="Leave out subagents.")] = False,
     limit: Limit = 50,
     after: PageMark = None,
 ) -> ConversationPage:
@@ -37,6 +38,7 @@ async def list_conversations(
         state=state,
         parent_id=parent_id,
         search=clean(search) if search else None,
+        roots=roots,
         limit=limit,
         after=after,
     )

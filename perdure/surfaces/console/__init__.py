@@ -1,0 +1,1 @@
+"""The web console: a static page that is a client of the HTTP API like any other."""

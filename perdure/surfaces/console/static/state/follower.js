@@ -1,0 +1,189 @@
+// One conversation, kept up to date.
+//
+// The stream makes it quick, and polling makes it right. The stream brings the reply as it is
+// written and says when to look. State and transcript are only ever read from the server, so a
+// lost event, a silence or a failed poll cannot pass for the end of a turn.
+
+import { changed, pathOf, read, streamEvents, write } from "./api.js";
+import { Cell } from "./cell.js";
+import { messageBody } from "./uploads.js";
+
+const PAGE = 60;
+const TOO_FAR_BEHIND = 1000;
+const POLL_MS = { live: 250, idle: 2000, hidden: 5000, failing: 1000 };
+const LEAST_GAP_MS = 25;
+const ENDS_A_DRAFT = ["assistant_message", "model_retry", "turn_end", "interrupted", "error"];
+const DRAFT_PARTS = { assistant_delta: "text", reasoning_delta: "reasoning" };
+const FINAL_ERRORS = ["conversation_not_found", "invalid_request", "not_found"];
+
+const EMPTY = {
+  status: null,
+  messages: [],
+  earlier: null, // The mark of the page before `messages`.
+  replies: [], // Complete in the stream, and not yet in `messages`.
+  draft: null,
+  sent: [], // Accepted by the server, and not yet shown to the model.
+  retry: null,
+  problem: null,
+};
+
+export class Follower extends Cell {
+  #cursor = 0; // Every event up to here has been applied.
+  #draftEndedAt = 0;
+  #stopped = false;
+  #stream = null;
+  #lookAgain = false;
+  #wake = () => {};
+
+  constructor(id) {
+    super(EMPTY);
+    this.id = id;
+  }
+
+  /** Returns the function that stops it. */
+  start() {
+    const look = () => this.#lookSoon();
+    const unwatch = changed.watch(look);
+    document.addEventListener("visibilitychange", look);
+    this.#poll();
+    return () => {
+      this.#stopped = true;
+      this.#stream?.abort();
+      unwatch();
+      document.removeEventListener("visibilitychange", look);
+    };
+  }
+
+  async send(message, ifBusy) {
+    const body = { ...(await messageBody(message)), if_busy: ifBusy };
+    await write("POST", pathOf(this.id, "messages"), body);
+    const others = this.value.sent.filter(({ id }) => id !== message.id);
+    this.#update({ sent: [...others, { ...message, ifBusy }] });
+  }
+
+  async loadEarlier() {
+    const before = this.value.earlier;
+    const page = await read(pathOf(this.id, "messages"), { before, limit: PAGE });
+    if (before !== this.value.earlier) return;
+    this.#update({ messages: [...page.messages, ...this.value.messages], earlier: page.next });
+  }
+
+  #update(changes) {
+    const next = { ...this.value, ...changes };
+    if (changes.messages || changes.sent || changes.replies) {
+      const stored = new Set(next.messages.map(({ id }) => id));
+      next.sent = next.sent.filter(({ id }) => !stored.has(id));
+      next.replies = next.replies.filter(({ id }) => !stored.has(id));
+    }
+    this.set(next);
+  }
+
+  #lookSoon() {
+    this.#lookAgain = true;
+    this.#wake();
+  }
+
+  async #poll() {
+    while (!this.#stopped) {
+      this.#lookAgain = false;
+      try {
+        await this.#look();
+      } catch (problem) {
+        this.#update(FINAL_ERRORS.includes(problem.code) ? { ...EMPTY, problem } : { problem });
+      }
+      this.#tendStream();
+      await new Promise((resolve) => {
+        this.#wake = () => setTimeout(resolve, LEAST_GAP_MS);
+        setTimeout(resolve, this.#lookAgain ? LEAST_GAP_MS : POLL_MS[this.#pace]);
+      });
+    }
+  }
+
+  get #pace() {
+    if (document.hidden) return "hidden";
+    if (this.value.problem) return "failing";
+    return this.value.status?.state === "idle" ? "idle" : "live";
+  }
+
+  async #look() {
+    const [known, held] = [this.#cursor, this.value.status];
+    const status = await read(pathOf(this.id));
+    if (status.created_at !== held?.created_at || status.cursor - known > TOO_FAR_BEHIND) {
+      return this.#openAtTheEnd(status);
+    }
+    const stale = status.cursor < known || new Date(status.updated_at) < new Date(held.updated_at);
+    if (stale) return;
+    if (status.cursor === held.cursor) return this.#update({ status, problem: null });
+
+    // Events are read last, so a reply is never in the transcript while its draft still shows.
+    const fresh = await this.#messagesAfter(this.value.messages.at(-1)?.position);
+    const { events } = await read(pathOf(this.id, "events"), { after: this.#cursor });
+    for (const event of events) this.#apply(event);
+    this.#update({ status, messages: [...this.value.messages, ...fresh], problem: null });
+  }
+
+  async #openAtTheEnd(status) {
+    const page = await read(pathOf(this.id, "messages"), { before: "end", limit: PAGE });
+    this.#stream?.abort();
+    this.#cursor = this.#draftEndedAt = status.cursor;
+    this.set({ ...EMPTY, status, messages: page.messages, earlier: page.next });
+  }
+
+  async #messagesAfter(after) {
+    const page = await read(pathOf(this.id, "messages"), { after });
+    return page.next
+      ? [...page.messages, ...(await this.#messagesAfter(page.next))]
+      : page.messages;
+  }
+
+  /** A hidden tab gives up its stream, since a browser has only six connections to a server. */
+  #tendStream() {
+    const wanted = this.value.status && !document.hidden && !this.#stopped;
+    if (!wanted) this.#stream?.abort();
+    else if (!this.value.problem && (this.#stream?.signal.aborted ?? true)) this.#listen();
+  }
+
+  async #listen() {
+    const stream = (this.#stream = new AbortController());
+    let position = this.#cursor;
+    try {
+      for await (const event of streamEvents(this.id, position, stream.signal)) {
+        if (stream.signal.aborted) break;
+        if (event.type in DRAFT_PARTS) this.#extendDraft(event, position);
+        if (!event.cursor) continue;
+        position = event.cursor;
+        this.#apply(event);
+        this.#lookSoon();
+      }
+    } catch {
+      // Polling reports an outage, and connects again when it is over.
+    }
+    stream.abort();
+  }
+
+  /** Only the very next event: a repeat is dropped, and the next look fills a gap. */
+  #apply(event) {
+    if (event.cursor !== this.#cursor + 1) return;
+    this.#cursor = event.cursor;
+    if (!ENDS_A_DRAFT.includes(event.type)) return;
+    this.#draftEndedAt = event.cursor;
+    const { draft, replies } = this.value;
+    const isReply = event.type === "assistant_message";
+    this.#update({
+      draft: draft?.position >= event.cursor ? draft : null,
+      replies: isReply
+        ? [...replies, { ...event, id: event.message_id, role: "assistant" }]
+        : replies,
+      retry: event.type === "model_retry" ? event : null,
+    });
+  }
+
+  #extendDraft({ type, text, offset, attempt }, position) {
+    if (position < this.#draftEndedAt) return; // The stream lags behind what polling has found.
+    const held = this.value.draft;
+    const draft = held?.attempt === attempt ? held : { text: "", reasoning: "", attempt };
+    const part = DRAFT_PARTS[type];
+    const extended = { ...draft, position, [part]: (offset ? draft[part] : "") + text };
+    this.#update({ draft: extended, retry: null });
+  }
+}

@@ -1,0 +1,144 @@
+// A call folded into one line, which opens to its arguments and its result.
+
+import { html } from "../html.js";
+import { linkTo } from "../state/route.js";
+import { useState } from "../vendor/hooks.js";
+import { Attachments } from "./attachments.js";
+import { Icon, Mark } from "./parts.js";
+
+const TELLING_ARGUMENTS = ["command", "pattern", "path", "description", "question", "task_id"];
+const COLOURED_LINES = 3000;
+
+/** Its body is built only while it is open, since most never are. */
+export function Fold({ summary, children, ...rest }) {
+  const [open, setOpen] = useState(false);
+  return html`
+    <details onToggle=${(event) => setOpen(event.currentTarget.open)} ...${rest}>
+      <summary>
+        ${summary}
+        <${Icon} name="chevron" />
+      </summary>
+      ${
+        open &&
+        html`
+          <div class="unfolded">${children}</div>
+        `
+      }
+    </details>
+  `;
+}
+
+export function Call({ call, result, standing }) {
+  const { name, arguments: values = {} } = call;
+  const status = result?.status ?? standing;
+  const subagent = name === "background_task" && result?.text.match(/^session_id: (\S+)$/m)?.[1];
+  const summary = html`
+    <${Mark} status=${status} />
+    <code>${name}</code>
+    <span class="subject">${subjectOf(values)}</span>
+    ${
+      !["ok", "running"].includes(status) &&
+      html`
+        <small>${status}</small>
+      `
+    }
+  `;
+  return html`
+    <${Fold} class="call" summary=${summary}>
+      <${Change} name=${name} values=${values} />
+      ${
+        result &&
+        html`
+          <pre class="output" tabindex="0">${result.text}</pre>
+        `
+      }
+      ${
+        result &&
+        html`
+          <${Attachments} list=${result.attachments} />
+        `
+      }
+      ${
+        subagent &&
+        html`
+          <a href=${linkTo(subagent)}>Open the subagent</a>
+        `
+      }
+    <//>
+  `;
+}
+
+function subjectOf(values) {
+  const candidates = [...TELLING_ARGUMENTS.map((key) => values[key]), ...Object.values(values)];
+  return candidates.find((value) => typeof value === "string" && value.trim())?.slice(0, 200);
+}
+
+function Change({ name, values }) {
+  const { path, old, new: fresh, content } = values;
+  const [removed, added] = { edit_file: [old, fresh], write_file: ["", content] }[name] ?? [];
+  if (typeof removed !== "string" || typeof added !== "string") {
+    return html`
+      <${Arguments} name=${name} values=${values} />
+    `;
+  }
+  const marked = (sign, text) =>
+    (text ? text.replace(/\n$/, "").split("\n") : []).map((line) => sign + line);
+  const lines = [`@@ ${path}`, ...marked("-", removed), ...marked("+", added)];
+  return html`
+    <${Diff} text=${lines.join("\n")} />
+  `;
+}
+
+export function Arguments({ name, values }) {
+  const { command, ...others } = values;
+  const isShell = name === "bash" && typeof command === "string";
+  const listed = Object.entries(isShell ? others : values);
+  const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+  return html`
+    ${
+      isShell &&
+      html`
+        <pre class="command">${command}</pre>
+      `
+    }
+    ${
+      listed.length > 0 &&
+      html`
+        <dl class="arguments">
+          ${listed.map(
+            ([key, value]) => html`
+              <dt>${key}</dt>
+              <dd>${asText(value)}</dd>
+            `,
+          )}
+        </dl>
+      `
+    }
+  `;
+}
+
+/** A unified diff. Its header is told by position, since a changed line can start with "--" too. */
+export function Diff({ text }) {
+  const lines = text.split(/\r?\n/);
+  const hasHeader = lines[0].startsWith("--- ") && lines[1]?.startsWith("+++ ");
+  const body = hasHeader ? lines.slice(2) : lines;
+  const kinds = { "+": "added", "-": "removed", "@": "place" };
+  return html`
+    <figure class="diff">
+      ${
+        hasHeader &&
+        html`
+          <figcaption>${lines[1].replace(/^\+\+\+ (b\/)?/, "")}</figcaption>
+        `
+      }
+      <pre tabindex="0">
+        ${body.slice(0, COLOURED_LINES).map(
+          (line) => html`
+            <span class=${kinds[line[0]]}>${line || " "}</span>
+          `,
+        )}
+        ${body.slice(COLOURED_LINES).join("\n")}
+      </pre>
+    </figure>
+  `;
+}

@@ -1,0 +1,161 @@
+// One entry of a transcript.
+
+import { clockTime } from "../figures.js";
+import { html } from "../html.js";
+import { linkTo } from "../state/route.js";
+import { Attachments } from "./attachments.js";
+import { Call, Fold } from "./calls.js";
+import { Markdown } from "./markdown.js";
+import { IconButton, Mark } from "./parts.js";
+
+const TASK_KINDS = {
+  subagent: "Subagent",
+  shell: "Shell job",
+  external: "External job",
+  timer: "Timer",
+};
+const ENDINGS = { success: "finished", error: "failed", aborted: "was stopped" };
+
+/** `results` and `standings` go with the message's calls, one each. */
+export function Message({ message, results, standings, fork }) {
+  switch (message.role) {
+    case "assistant":
+      return html`
+        <${Reply} ...${message} results=${results} standings=${standings} fork=${fork} />
+      `;
+    case "tool": // Its call is on an earlier page.
+      return html`
+        <div class="calls"><${Call} call=${message} result=${message} /></div>
+      `;
+    case "user":
+      if (message.reason === "background_task_completion")
+        return html`
+          <${Completion} ...${message} />
+        `;
+      if (!message.simulated)
+        return html`
+          <${Said} ...${message} />
+        `;
+  }
+  return html`
+    <p class="notice" data-kind=${message.kind}>${message.text}</p>
+  `;
+}
+
+export function Said({ text, author, at, attachments, note }) {
+  return html`
+    <article class="said ${note ? "unread" : ""}">
+      ${
+        text.trim() &&
+        html`
+          <p class="plain">${text}</p>
+        `
+      }
+      <${Attachments} list=${attachments} />
+      <small>${note ?? [author, clockTime(at)].filter(Boolean).join(" · ")}</small>
+    </article>
+  `;
+}
+
+export function Reply({
+  id,
+  text,
+  reasoning,
+  calls = [],
+  partial,
+  finish,
+  results,
+  standings,
+  fork,
+}) {
+  const isAnswer = id && !calls.length;
+  if (!(text.trim() || reasoning || calls.length)) return null;
+  return html`
+    <article class="reply ${id ? "" : "draft"}">
+      ${
+        reasoning &&
+        html`
+          <${Fold} class="reasoning" summary="Reasoning"><p class="plain">${reasoning}</p><//>
+        `
+      }
+      ${
+        text.trim() &&
+        html`
+          <${Markdown} text=${text} />
+        `
+      }
+      ${
+        (partial || finish === "length") &&
+        html`
+          <small>This reply was cut short.</small>
+        `
+      }
+      ${
+        calls.length > 0 &&
+        html`
+          <div class="calls">
+            ${calls.map(
+              (call, index) => html`
+                <${Call}
+                  key=${call.call_id}
+                  call=${call}
+                  result=${results[index]}
+                  standing=${standings[index]}
+                />
+              `,
+            )}
+          </div>
+        `
+      }
+      ${
+        isAnswer &&
+        fork &&
+        html`
+          <div class="afterword">
+            <${IconButton} icon="fork" label="Fork from here" onClick=${() => fork(id)} />
+          </div>
+        `
+      }
+    </article>
+  `;
+}
+
+function Completion({ text, title, task_id, at }) {
+  const { kind, status, agent_id, detail, reason, output_path } = fieldsOf(text);
+  const summary = html`
+    <${Mark} status=${status} />
+    <span>${TASK_KINDS[kind] ?? "Task"} ${ENDINGS[status] ?? "ended"}</span>
+    <span class="subject">${title ?? task_id}</span>
+    <small>${clockTime(at)}</small>
+  `;
+  return html`
+    <${Fold} class="completion" summary=${summary}>
+      ${
+        detail &&
+        (kind === "subagent"
+          ? html`
+              <${Markdown} text=${detail} />
+            `
+          : html`
+              <pre class="output">${detail}</pre>
+            `)
+      }
+      <small>${[task_id, reason, output_path].filter(Boolean).join(" · ")}</small>
+      ${
+        agent_id &&
+        html`
+          <a href=${linkTo(agent_id)}>Open the subagent</a>
+        `
+      }
+    <//>
+  `;
+}
+
+/** A completion is stored as the model reads it: `name: value`, with later lines indented. */
+function fieldsOf(text) {
+  const block = text.match(/<system_notification>\n(.*?)\n<\/system_notification>/s)?.[1] ?? "";
+  const fields = block.split(/\n(?! {2})/).map((field) => field.match(/^(\w+): (.*)$/s) ?? []);
+  return Object.fromEntries(
+    fields.map(([, name, value]) => [name, value?.replaceAll("\n  ", "\n")]),
+  );
+}
