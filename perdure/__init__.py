@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from perdure.providers.registry import register_provider as register_provider
     from perdure.store.audit import register_audit_sink as register_audit_sink
     from perdure.surfaces.client import connect as connect
+    from perdure.surfaces.temporal.asking import AskFailed as AskFailed
+    from perdure.surfaces.temporal.asking import ask_agent as ask_agent
+    from perdure.surfaces.temporal.plugin import PerdurePlugin as PerdurePlugin
     from perdure.tools.function import tool as tool
     from perdure.tools.protocol import Deferred as Deferred
     from perdure.tools.protocol import OutcomeUnknown as OutcomeUnknown
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Agent": "agents.agent",
+    "AskFailed": "surfaces.temporal.asking",
     "Deferred": "tools.protocol",
     "Media": "core.model",
     "OutcomeUnknown": "tools.protocol",
@@ -33,11 +37,13 @@ _HOMES = {
     "ModelReply": "core.model",
     "ModelRequest": "core.model",
     "PerdureError": "core.errors",
+    "PerdurePlugin": "surfaces.temporal.plugin",
     "Provider": "providers.protocol",
     "Result": "tools.protocol",
     "RawCall": "core.model",
     "ToolContext": "tools.protocol",
     "ToolError": "tools.protocol",
+    "ask_agent": "surfaces.temporal.asking",
     "connect": "surfaces.client",
     "redactor": "agents.redaction",
     "register_audit_sink": "store.audit",

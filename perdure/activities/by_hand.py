@@ -6,7 +6,7 @@ from perdure.activities import outbox
 from perdure.activities.runtime import Runtime
 from perdure.core import limits
 from perdure.core.control import HandSignal, Ref
-from perdure.core.conversation import Conversation
+from perdure.core.conversation import Conversation, Input
 from perdure.core.errors import (
     ConversationNotFound,
     InvalidRequest,
@@ -56,19 +56,27 @@ class _Answer(_Signed):
 
 async def file_signal(runtime: Runtime, ref: Ref, signal: HandSignal) -> None:
     """A signal cannot be answered, so what is wrong with one becomes a notice."""
-    conversation = await runtime.store.conversation(ref)
+    view = await runtime.store.view(ref)
+    conversation = view.conversation
+    # A retry or a reset brings a signal again, by when an interrupt would hit another turn.
+    name = short_hash(signal.key, signal.name, signal.payload, length=20)
+    receipt = Input(id=f"#signal-{name}", kind="signal", pending=False)
+    if await view.input(receipt.id):
+        return
     try:
         async with runtime.store.edit(durable=True) as edit:
             await _file(edit, conversation, signal)
             own = await edit.lock(conversation.id)
+            own.put_input(receipt)
             own.forgo_signals()
         await outbox.deliver_for(runtime, own)
     except (Unavailable, ConversationNotFound):
         raise
     except (PerdureError, ValidationError) as error:
         problem = explain(error) if isinstance(error, ValidationError) else error.message
-        name = one_line(signal.name, 60)
+        name = one_line(runtime.redact(signal.name), 60)
         async with runtime.store.log(ref) as log:
+            log.put_input(receipt)
             text = f'The signal "{name}" was ignored: {problem}'
             inbox.add_notice(log, "invalid_signal", runtime.redact(text), {"signal": name})
 

@@ -34,7 +34,7 @@ async def pass_gate(
         if call.stage == "proposed":
             call = await _ask(runtime, log, call, ready, verdict)
         if call.deadline is None or call.deadline > now():
-            return call, Progress("person", seconds_until(call.deadline))
+            return call, Progress("person", seconds_until(call.deadline), asks=call.call_id)
         call = await people.decide(log, call, "deny", "expiry", "nobody decided in time")
         log.forgo_signals()
     if call.decision == "deny":

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from dataclasses import replace
 
-from perdure.activities.asking import Answered, Asking, Occasion, Outcome
+from perdure.activities.asking import Answered, Asking, Occasion, Outcome, measured
 from perdure.activities.briefs import Briefs, FreshBrief
 from perdure.activities.drafts import LiveDraft
 from perdure.activities.failures import Superseded
@@ -64,13 +64,16 @@ class ModelCalls:
                     await self._briefs.pin(log, fresh)
                 start = _new_request(log)
             occasion = await self._occasion(log.conversation, agent, fresh)
+            asked_at = now()
             outcome = await self._ask(occasion, start, halted)
+            requests = measured(occasion.model, outcome, asked_at)
 
         async with store.log(step.conversation) as log:
             if known := _concluded(log.conversation, step):
                 return known
             if log.conversation.requests != start.request:
                 raise Superseded("a later attempt has taken over this request")
+            log.done += requests
             return self._conclude(log, step, await self._record(log, occasion, outcome))
 
     async def _begin(self, log: Log, agent: Agent) -> bool:
@@ -176,6 +179,7 @@ class ModelCalls:
         reply = Reply(
             step=step.step + 1,
             next="over",
+            model=conversation.active_model,
             model_queue=self._runtime.model_queue(conversation.active_model),
         )
         if conversation.interrupting:

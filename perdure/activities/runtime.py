@@ -17,6 +17,7 @@ from perdure.packs.pack import Pack
 from perdure.providers.registry import Models
 from perdure.settings.schema import Settings
 from perdure.store.store import Store
+from perdure.telemetry.metrics import Metrics
 from perdure.tools.environment import secret_values
 
 
@@ -29,6 +30,7 @@ class Runtime:
     models: Models
     callback_key: str = field(repr=False)
     search_attributes: bool
+    metrics: Metrics = field(default_factory=Metrics)
 
     @cached_property
     def name(self) -> str:
@@ -49,6 +51,9 @@ class Runtime:
 
     def workflow_id(self, conversation_id: str) -> str:
         return f"{self.name}/{conversation_id}"
+
+    def job_workflow_id(self, conversation_id: str, task_id: str) -> str:
+        return f"{self.workflow_id(conversation_id)}/{task_id}"
 
     def schedule_id(self, name: str) -> str:
         return f"{self.name}/schedule/{name}"

@@ -1,11 +1,24 @@
 """Opening a run and ending a turn. Both tell the workflow where the log stands."""
 
+from temporalio import activity
+
 from perdure.activities import outbox
-from perdure.activities.failures import turn_error
+from perdure.activities.askers import wake_askers
+from perdure.activities.failures import Superseded, turn_error
 from perdure.activities.recovery import end_abandoned_turn
 from perdure.activities.runtime import Runtime
-from perdure.core.control import Backlog, Ending, Load, Loaded, Options, Position, Standing
-from perdure.core.notifications import label
+from perdure.core.control import (
+    Backlog,
+    Ending,
+    Load,
+    Loaded,
+    Options,
+    Position,
+    Standing,
+    TaskLine,
+)
+from perdure.core.tasks import Task
+from perdure.core.text import one_line
 from perdure.store.log import Log
 from perdure.transitions import subagents, turns
 
@@ -13,7 +26,10 @@ _TASKS_SHOWN = 10
 
 
 async def load(runtime: Runtime, request: Load) -> Loaded:
-    settings = runtime.settings
+    settings, expected = runtime.settings, runtime.workflow_id(request.conversation_id)
+    if activity.info().workflow_id != expected:
+        # Started by hand. It must not take the conversation from the run that has it.
+        raise Superseded(f'its workflow id must be "{one_line(expected, 200)}"')
     async with runtime.store.log(request.conversation_id) as log:
         conversation = log.conversation
         if conversation.chain != request.chain:
@@ -51,6 +67,7 @@ async def end_turn(runtime: Runtime, ending: Ending) -> Standing:
     if conversation.parent_id:
         # Whether or not this attempt reported: an earlier one may have died before it signalled.
         await outbox.deliver(runtime, await runtime.store.conversation(conversation.parent_id))
+    await wake_askers(runtime, conversation.id)
     return standing
 
 
@@ -75,7 +92,6 @@ async def backlog(runtime: Runtime, log: Log) -> Backlog:
     log.forgo_signals()
     live = await log.live_tasks()
     pending, joining = await log.latest_pending()
-    hide = runtime.settings.hide_arguments
     deadlines = [task.deadline for task in live if task.deadline and not task.stop_reason]
     return Backlog(
         last_input=conversation.last_input,
@@ -83,7 +99,16 @@ async def backlog(runtime: Runtime, log: Log) -> Backlog:
         joining=joining,
         interrupt_turn=conversation.interrupt_turn if conversation.interrupting else 0,
         live_tasks=len(live),
-        tasks=[t.task_id if hide else runtime.redact(label(t)) for t in live[:_TASKS_SHOWN]],
+        tasks=[_line(runtime, conversation.id, task) for task in live[:_TASKS_SHOWN]],
         due=min(deadlines).timestamp() if deadlines else None,
         untended=any(task.needs_tending for task in live),
     )
+
+
+def _line(runtime: Runtime, conversation_id: str, task: Task) -> TaskLine:
+    workflow_id = runtime.workflow_id(task.subagent_id) if task.subagent_id else None
+    if task.kind == "shell":
+        workflow_id = runtime.job_workflow_id(conversation_id, task.task_id)
+    title = "" if runtime.settings.hide_arguments else one_line(runtime.redact(task.title), 60)
+    due = task.deadline.isoformat(timespec="seconds") if task.deadline else None
+    return TaskLine(task.task_id, task.kind, title, task.phase, workflow_id, due)

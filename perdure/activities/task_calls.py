@@ -175,7 +175,7 @@ class TaskCall:
             call = await people.ask(log, call, request)
         if call.deadline and call.deadline <= now():
             return await self._finish(log, "Nobody answered before the question expired.", "error")
-        return Progress("person", seconds_until(call.deadline))
+        return Progress("person", seconds_until(call.deadline), asks=call.call_id)
 
     async def _set_timer(self, log: Log, arguments: WakeMe) -> Progress:
         if (arguments.after_seconds is None) == (arguments.at is None):

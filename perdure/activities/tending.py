@@ -90,7 +90,7 @@ def _job(runtime: Runtime, ref: Ref, root: Conversation, task: Task) -> JobRef:
 
 
 def job_workflow_id(runtime: Runtime, ref: Ref, task: Task) -> str:
-    return f"{runtime.workflow_id(ref.conversation_id)}/{task.task_id}"
+    return runtime.job_workflow_id(ref.conversation_id, task.task_id)
 
 
 async def _confirm(runtime: Runtime, ref: Ref, task_ids: list[str]) -> None:

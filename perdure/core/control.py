@@ -13,6 +13,7 @@ CONVERSATION_WORKFLOW = "perdure.Conversation"
 JOB_WORKFLOW = "perdure.ShellJob"
 SCHEDULE_WORKFLOW = "perdure.ScheduledMessage"
 CLEANUP_WORKFLOW = "perdure.Cleanup"
+WEBHOOK_WORKFLOW = "perdure.Webhook"
 
 SUPERSEDED = "Superseded"
 """The type of an activity's failure when the log is not where the run believes it to be."""
@@ -79,7 +80,7 @@ class HandSignal:
     name: str
     payload: str
     key: str = ""
-    """Stands in for an id that the sender left out."""
+    """The same when a reset sends the signal again. It stands in for an id that was left out."""
 
 
 # Activity inputs and results
@@ -145,6 +146,18 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class TaskLine:
+    """A live task, as an operator sees it."""
+
+    task_id: str
+    kind: str
+    title: str
+    phase: str
+    workflow_id: str | None
+    due: str | None
+
+
+@dataclass(frozen=True)
 class Backlog:
     """What the store holds for the workflow to do."""
 
@@ -155,8 +168,8 @@ class Backlog:
     """The same, among those that may join the open turn."""
     interrupt_turn: int
     live_tasks: int
-    tasks: list[str]
-    """Labels of the first few live tasks, for the Temporal UI."""
+    tasks: list[TaskLine]
+    """The first few live tasks, for the Temporal UI."""
     due: float | None
     """The earliest deadline of a task, as a Unix time."""
     launches: list[Launch] = field(default_factory=list)
@@ -196,6 +209,7 @@ class Reply:
     calls: list[CallRef] = field(default_factory=list)
     delay: float = 0
     model_queue: str | None = None
+    model: str | None = None
 
 
 @dataclass(frozen=True)
@@ -212,6 +226,8 @@ class Progress:
     """The longest to wait for the person or the task."""
     queue: str | None = None
     tasks_changed: bool = False
+    asks: str | None = None
+    """The id of the call that needs a person."""
 
 
 @dataclass(frozen=True)
@@ -242,6 +258,19 @@ class Leftovers:
     queue: str
 
 
+@dataclass(frozen=True)
+class Post:
+    """An event to send to the webhook."""
+
+    conversation_id: str
+    cursor: int
+    at: int
+    """Its time in microseconds, which tells it from an event of a destroyed conversation."""
+    attempts: int
+    retry_seconds: float
+    heartbeat_seconds: float
+
+
 In = TypeVar("In")
 Out = TypeVar("Out")
 
@@ -264,4 +293,5 @@ WATCH_JOB = Signature("perdure.watch_job", JobRef, bool)
 STOP_JOB = Signature("perdure.stop_job", JobRef, bool)
 LOSE_JOB = Signature("perdure.lose_job", JobRef, bool)
 FIRE_SCHEDULE = Signature("perdure.fire_schedule", Firing, bool)
+POST_WEBHOOK = Signature("perdure.post_webhook", Post, bool)
 CLEAN_UP = Signature("perdure.clean_up", Leftovers, bool)

@@ -19,7 +19,7 @@ class Input(Record):
     """An entry of the inbox. Its id is remembered for ever; its message moves on at admission."""
 
     id: str
-    kind: Literal["message", "completion", "retry", "compact"]
+    kind: Literal["message", "completion", "retry", "compact", "signal"]
     message: UserMessage | None = None
     completion: Completion | None = None
     """Kept when its task is unknown, since the task may be about to start."""
@@ -29,6 +29,8 @@ class Input(Record):
     first_turn: int = 0
     """The earliest turn that may admit it."""
     pending: bool = True
+    admitted: tuple[int, int] | None = None
+    """The turn that took it, and the cursor just before."""
 
     def joins(self, turn: int) -> bool:
         return self.message is not None and self.first_turn <= turn
@@ -45,6 +47,13 @@ class Draft(Record):
     """The cursor when the request was made."""
     text: str = ""
     reasoning: str = ""
+
+
+class Origin(Record):
+    """The call that gave a subagent its work."""
+
+    root_turn: str
+    call_id: str
 
 
 class Turn(BaseModel):
@@ -133,6 +142,8 @@ class Conversation(BaseModel):
     wants_compaction: bool = False
     task_id: str | None = None
     """On a subagent: the parent's task that it is working on."""
+    origin: Origin | None = None
+    """On a subagent: where its latest turn came from, unless from a person."""
     queued: bool = False
     """On a subagent: its parent has yet to give it a run."""
 
@@ -144,6 +155,11 @@ class Conversation(BaseModel):
     def active_turn(self) -> int:
         """The open turn's number, or else the next one's."""
         return self.turn if self.open_turn else self.turn + 1
+
+    @property
+    def root_turn(self) -> str:
+        """Names the turn that set the latest one going, which is itself unless delegated."""
+        return self.origin.root_turn if self.origin else f"{self.uid}/{self.turn}"
 
     @property
     def active_model(self) -> str:

@@ -7,6 +7,7 @@ from typing import Self
 
 from perdure.activities.outbox import reaching_temporal
 from perdure.activities.runtime import Runtime
+from perdure.service.askers import Askers
 from perdure.service.conversations import Conversations
 from perdure.service.inputs import Inputs
 from perdure.service.packs import Packs
@@ -32,6 +33,7 @@ class Service:
         self.inputs = Inputs(runtime, self.conversations)
         self.reading = Reading(runtime)
         self.tasks = Tasks(runtime)
+        self.askers = Askers(runtime)
         self.schedules = Schedules(runtime, self.conversations)
         self.packs = Packs(runtime)
         self.snapshots = Snapshots(runtime, self.conversations, self.packs)

@@ -6,6 +6,7 @@ import time
 from datetime import timedelta
 
 from perdure.activities import outbox
+from perdure.activities.askers import wake_askers
 from perdure.activities.recovery import recover
 from perdure.activities.runtime import Runtime
 from perdure.core.access import ADMIN
@@ -44,6 +45,7 @@ class Sweep:
         runtime = self._runtime
         settled = now() - timedelta(seconds=grace)
         await outbox.deliver_overdue(runtime, microseconds(settled))
+        await wake_askers(runtime)
         page = await runtime.store.needing_runs(self._after_id, _PER_PASS)
         self._after_id = page[-1].id if len(page) == _PER_PASS else ""
         for conversation in page:

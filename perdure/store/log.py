@@ -11,8 +11,9 @@ from perdure.core.conversation import Conversation, Input, Turn
 from perdure.core.events import LoggedEvent
 from perdure.core.messages import Message, ToolMessage, UserMessage
 from perdure.core.record import now
-from perdure.core.status import AuditRow
+from perdure.core.status import AuditRow, Pending
 from perdure.core.tasks import Task
+from perdure.core.work import Work
 from perdure.store.database import Row, Statement, Transaction
 from perdure.store.view import View, read_conversation
 
@@ -100,6 +101,7 @@ class Log(View):
         self.edit = edit
         self.emitted: list[LoggedEvent] = []
         self.audited: list[AuditRow] = []
+        self.done: list[Work] = []
         self.owed: list[Signal] = []
         self.halts = False
         """Set it when the edit may mean that work in flight has to stop."""
@@ -183,6 +185,21 @@ class Log(View):
             call.model_dump_json(),
         )
 
+    def put_pending(self, request: Pending) -> None:
+        """Status reads the conversation's row. This is for counting across the project."""
+        self.edit.write(
+            "INSERT INTO pending (conversation, call_id, kind, since) VALUES ($1, $2, $3, $4) "
+            "ON CONFLICT DO NOTHING",
+            request.conversation_id,
+            request.call_id,
+            request.kind,
+            microseconds(request.since),
+        )
+
+    def drop_pending(self, call: Call) -> None:
+        sql = "DELETE FROM pending WHERE conversation = $1 AND call_id = $2"
+        self.edit.write(sql, call.conversation_id, call.call_id)
+
     def put_task(self, task: Task) -> None:
         """A new task takes its place in line from `last_task`."""
         self.edit.write(
@@ -195,6 +212,21 @@ class Log(View):
             int(task.live),
             task.model_dump_json(),
         )
+
+    def put_asker(self, asker: str, attempt: int, token: bytes) -> None:
+        """An activity of another workflow, to be woken when a turn next ends."""
+        self.edit.write(
+            "INSERT INTO askers (id, conversation, attempt, token, due) VALUES ($1, $2, $3, $4, 0) "
+            "ON CONFLICT (id) DO UPDATE SET attempt = $3, token = $4, due = 0 "
+            "WHERE askers.attempt < $3",
+            asker,
+            self.conversation.id,
+            attempt,
+            token,
+        )
+
+    def release_askers(self) -> None:
+        self.edit.write("UPDATE askers SET due = 1 WHERE conversation = $1", self.conversation.id)
 
     def keep_blob(self, name: str, data: bytes) -> None:
         """Store it once for all conversations. It goes when the last that uses it does."""

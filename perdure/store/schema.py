@@ -44,12 +44,23 @@ CREATE TABLE outbox (
     conversation TEXT NOT NULL, seq BIGINT NOT NULL, created_at BIGINT NOT NULL,
     name TEXT NOT NULL, body TEXT NOT NULL,
     PRIMARY KEY (conversation, seq));
+CREATE TABLE pending (
+    conversation TEXT NOT NULL, call_id TEXT NOT NULL, kind TEXT NOT NULL, since BIGINT NOT NULL,
+    PRIMARY KEY (conversation, call_id));
+CREATE TABLE posts (
+    conversation TEXT NOT NULL, seq BIGINT NOT NULL, created_at BIGINT NOT NULL,
+    PRIMARY KEY (conversation, seq));
 CREATE TABLE drafts (
     conversation TEXT PRIMARY KEY, uid TEXT NOT NULL, request BIGINT NOT NULL, body TEXT);
 CREATE TABLE blobs (name TEXT PRIMARY KEY, data {bytes} NOT NULL);
 CREATE TABLE blob_uses (
     conversation TEXT NOT NULL, name TEXT NOT NULL, PRIMARY KEY (conversation, name));
 CREATE INDEX blob_uses_by_name ON blob_uses (name);
+CREATE TABLE askers (
+    id TEXT PRIMARY KEY, conversation TEXT NOT NULL, attempt BIGINT NOT NULL,
+    token {bytes} NOT NULL, due INTEGER NOT NULL);
+CREATE INDEX askers_by_conversation ON askers (conversation);
+CREATE INDEX askers_due ON askers (id) WHERE due = 1;
 CREATE TABLE schedules (id TEXT PRIMARY KEY, conversation TEXT NOT NULL, body TEXT NOT NULL);
 CREATE TABLE sign_ins (
     hash TEXT PRIMARY KEY, holder TEXT NOT NULL, seal TEXT NOT NULL, expires_at BIGINT NOT NULL);
@@ -69,6 +80,8 @@ OWNED_BY_A_CONVERSATION = (
     "calls",
     "tasks",
     "outbox",
+    "pending",
+    "posts",
     "drafts",
     "blob_uses",
     "schedules",

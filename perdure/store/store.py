@@ -1,5 +1,6 @@
 """The store: conversations, and the little that belongs to the project as a whole."""
 
+import logging
 import secrets
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -16,6 +17,8 @@ from perdure.store.log import PUT_BLOB, Edit, Log, microseconds
 from perdure.store.schema import OWNED_BY_A_CONVERSATION, SET_FACT, migrate
 from perdure.store.sqlite import Sqlite
 from perdure.store.view import View, read_conversation
+
+logger = logging.getLogger(__name__)
 
 
 @asynccontextmanager
@@ -52,6 +55,8 @@ class Store:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.hints = Hints(database.broadcast)
+        self.before_commit: list[Callable[[Log], None]] = []
+        """Each may add writes to any log that this process is about to commit."""
         self.observers: list[Callable[[Log], None]] = []
         """Each is shown every log that this process commits."""
 
@@ -70,12 +75,21 @@ class Store:
             edit = Edit(transaction, self.database.row_lock)
             yield edit
             changed = [log for log in edit.logs.values() if log.save()]
+            for log in changed:
+                for add_to in self.before_commit:
+                    add_to(log)
             await edit.finish()
         for log in changed:
             self.hints.publish(log.conversation.id, Committed(log.conversation.cursor, log.halts))
             pass_to_sinks(log.audited)
-            for observe in self.observers:
+            self._show(log)
+
+    def _show(self, log: Log) -> None:
+        for observe in self.observers:
+            try:
                 observe(log)
+            except Exception:  # It is committed, so its writer must not be told that it failed.
+                logger.exception("an observer of the store failed")
 
     @asynccontextmanager
     async def log(self, target: str | Ref, *, durable: bool = False) -> AsyncIterator[Log]:
@@ -165,6 +179,7 @@ class Store:
                 "other WHERE other.name = blobs.name AND other.conversation <> $1)",
                 name,
             )
+            log.release_askers()
             for table in OWNED_BY_A_CONVERSATION:
                 edit.write(f"DELETE FROM {table} WHERE conversation = $1", name)
             edit.write("DELETE FROM conversations WHERE id = $1", name)

@@ -91,7 +91,7 @@ async def admissible(log: Log, through: int) -> list[Input]:
 def admit(log: Log, entries: Iterable[Input]) -> list[UserMessage]:
     messages = []
     for entry in entries:
-        retire(log, entry)
+        retire(log, entry.but(admitted=(log.conversation.turn, log.conversation.cursor)))
         if entry.kind == "compact":
             log.conversation.wants_compaction = True
         if entry.message:

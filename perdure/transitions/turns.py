@@ -8,6 +8,7 @@ from perdure.core.messages import AssistantMessage, Notice
 from perdure.core.notifications import sync_text
 from perdure.core.output import parse_output
 from perdure.core.status import LastTurn, TurnEnding, TurnError
+from perdure.core.work import TurnDone
 from perdure.store.log import Log
 from perdure.store.view import View
 from perdure.transitions import calls, inbox, tasks
@@ -38,6 +39,8 @@ async def admit(log: Log, through: int | None = None) -> None:
     elif any(entry.kind != "compact" for entry in entries):
         conversation.turn += 1
         conversation.open_turn = Turn()
+        if not conversation.task_id:
+            conversation.origin = None
         if any(entry.message for entry in entries):
             conversation.answer_position = None
         log.emit(events.TurnStart(messages=tuple(inbox.admit(log, entries))))
@@ -101,10 +104,13 @@ async def answer_text(view: View) -> str:
 def _end(log: Log, event: events.Terminal, outcome: LastTurn) -> None:
     conversation = log.conversation
     log.emit(event)
+    started_at = log.turn.started_at
+    log.done.append(TurnDone(outcome=outcome, cursor=conversation.cursor, started_at=started_at))
     conversation.open_turn, conversation.last_turn = None, outcome
     conversation.wants_compaction, conversation.summarising = False, None
     conversation.step += 1
     conversation.last_reply = Reply(conversation.step, "over")
+    log.release_askers()
     log.halts = True
 
 

@@ -4,5 +4,6 @@ from perdure.workflows.cleanup import Cleanup
 from perdure.workflows.conversation import Conversation
 from perdure.workflows.jobs import ShellJob
 from perdure.workflows.schedules import ScheduledMessage
+from perdure.workflows.webhooks import Webhook
 
-WORKFLOWS: list[type] = [Conversation, ShellJob, ScheduledMessage, Cleanup]
+WORKFLOWS: list[type] = [Conversation, ShellJob, ScheduledMessage, Cleanup, Webhook]

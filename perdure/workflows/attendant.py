@@ -9,22 +9,24 @@ from temporalio import workflow
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from perdure.core import control
-from perdure.core.control import Backlog, Chores, HandSignal, Launch, Options, Ref, Start
+from perdure.core.control import Backlog, Chores, HandSignal, Launch, Loaded, Start
 from perdure.workflows import dispatch
+from perdure.workflows.dashboard import Dashboard
 from perdure.workflows.inbox import Inbox
 
 _SIGNAL_CHARS_AT_ONCE = 400_000
 
 
 class Attendant:
-    def __init__(self, ref: Ref, options: Options, inbox: Inbox, backlog: Backlog) -> None:
-        self._ref, self._options, self._inbox = ref, options, inbox
+    def __init__(self, loaded: Loaded, inbox: Inbox, dashboard: Dashboard) -> None:
+        self._ref, self._options, self._inbox = loaded.ref, loaded.options, inbox
+        self._dashboard = dashboard
         self._launched: list[str] = []
         self._reconcile = False
         self._alarm: asyncio.Task[None] | None = None
         self._alarm_at: float | None = None
         self._reconcile_at: float | None = None
-        self.adopt(backlog)
+        self.adopt(loaded.standing.backlog)
 
     @property
     def has_chores(self) -> bool:
@@ -56,6 +58,7 @@ class Attendant:
     def adopt(self, backlog: Backlog) -> None:
         self.backlog = backlog
         self._inbox.merge(backlog)
+        self._dashboard.show_tasks(backlog)
         self._set_alarm()
 
     def dismiss(self) -> None:

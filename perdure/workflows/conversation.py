@@ -27,18 +27,25 @@ class Conversation:
         self.inbox = Inbox()
         self.turns: Turns | None = None
         self.cancelled = False
+        self._signals = 0
 
     @workflow.run
-    async def run(self, start: Start) -> None:
-        life = asyncio.create_task(self._live(start))
+    async def run(self, start: Any = None) -> None:
+        """Its input is a `Start`. Typed as one, a slip made by hand would wedge the run."""
+        # A new seed is the only sign of a reset that a replay sees at the same point.
+        workflow.register_random_seed_callback(self._note_reset)
+        life = asyncio.create_task(self._live(_as_start(start)))
         try:
             await asyncio.shield(life)
         except asyncio.CancelledError:
             # A cancel from the Temporal UI is an interrupt, after which the run closes.
             self.cancelled = True
-            self.inbox.by_hand.append(HandSignal("interrupt", ""))
+            self.inbox.by_hand.append(HandSignal("interrupt", "", f"cancel-{workflow.uuid4()}"))
             await life
             raise
+
+    def _note_reset(self, seed: int) -> None:
+        self.inbox.was_reset = True
 
     async def _live(self, start: Start) -> None:
         while True:
@@ -52,6 +59,8 @@ class Conversation:
             except FailureError as error:
                 if dispatch.failure_type(error) != control.SUPERSEDED:
                     raise
+                if self.turns is None and self.inbox.by_hand:
+                    raise  # Only a failed run can tell the sender that the signal went nowhere.
                 if self.turns is None:
                     return None  # It was destroyed, and a late signal must not revive it.
                 # After a reset the log is ahead of this run, which starts again from the log.
@@ -75,7 +84,7 @@ class Conversation:
         """Wait while idle. False once the run may close."""
         attendant = turns.attendant
         tasks = attendant.backlog.live_tasks
-        turns.show("idle", f"waiting for {tasks} background tasks" if tasks else "nothing to do")
+        turns.show("idle", "waiting for background tasks" if tasks else "waiting for a message")
         return await attendant.until(
             lambda: (
                 self.inbox.has_input
@@ -93,15 +102,22 @@ class Conversation:
 
         A typed handler would drop it without a trace, or wedge the run if it had no payload.
         """
-        self.inbox.receive(name, payloads[0].payload.data if payloads else b"", workflow.time())
+        # A reset keeps this run id, and sends the signals again in the same order.
+        self._signals += 1
+        key = f"{workflow.info().original_execution_run_id}-{self._signals}"
+        self.inbox.receive(name, payloads[0].payload.data if payloads else b"", key)
 
-    @workflow.query
+    @workflow.query(description="What the conversation is doing, or waits for")
     def status(self) -> dict[str, Any]:
-        return self.turns.dashboard.summary if self.turns else {"state": "running"}
+        return self.turns.dashboard.status() if self.turns else {"state": "running"}
 
-    @workflow.query
+    @workflow.query(description="How many background tasks are live, and the first ten")
     def tasks(self) -> dict[str, Any]:
-        if self.turns is None:
-            return {"live": 0, "first": []}
-        backlog = self.turns.attendant.backlog
-        return {"live": backlog.live_tasks, "first": backlog.tasks}
+        return self.turns.dashboard.tasks() if self.turns else {"live": 0, "first": []}
+
+
+def _as_start(given: object) -> Start:
+    match given:
+        case {"conversation_id": str(conversation_id)}:
+            return Start(conversation_id)
+    return Start(workflow.info().workflow_id.partition("/")[2])

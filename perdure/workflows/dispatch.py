@@ -64,14 +64,19 @@ async def on_host(attempt: Callable[[float], Awaitable[T]], host_seconds: float)
     """Make an attempt that a host must pick up in time. None means that the host is gone."""
     # The first timeout may only mean that every worker was down. That this code then runs
     # shows that they are back, so the host gets a moment more.
-    for pickup_seconds in (host_seconds, min(host_seconds, _SECOND_CHANCE_SECONDS)):
+    moment = min(host_seconds / 2, _SECOND_CHANCE_SECONDS)
+    for pickup_seconds in (host_seconds - moment, moment):
         try:
             return await attempt(pickup_seconds)
         except ActivityError as error:
-            cause = error.cause
-            if not isinstance(cause, TimeoutError) or cause.type != TimeoutType.SCHEDULE_TO_START:
+            if not was_not_picked_up(error):
                 raise
     return None
+
+
+def was_not_picked_up(error: ActivityError) -> bool:
+    cause = error.cause
+    return isinstance(cause, TimeoutError) and cause.type == TimeoutType.SCHEDULE_TO_START
 
 
 def failure_type(error: BaseException) -> str | None:

@@ -28,6 +28,7 @@ class Inbox:
     news: int = 0
     """Goes up whenever a waiting call may be able to go on."""
     tasks_changed: bool = False
+    was_reset: bool = False
     by_hand: list[HandSignal] = field(default_factory=list)
 
     @property
@@ -41,7 +42,7 @@ class Inbox:
     def take(self) -> None:
         self.taken = self.latest
 
-    def receive(self, name: str, payload: bytes, at: float) -> None:
+    def receive(self, name: str, payload: bytes, key: str) -> None:
         match decode_signal(name, payload):
             case InputStored(seq=seq, joins=joins, is_completion=is_completion):
                 self.latest = max(self.latest, seq)
@@ -56,7 +57,7 @@ class Inbox:
             case None:
                 # One byte past the limit is enough for the activity to refuse it as too large.
                 text = payload[: limits.COMPLETION_BYTES + 1].decode(errors="replace")
-                self.by_hand.append(HandSignal(name, text, f"{at:.6f}-{len(self.by_hand)}"))
+                self.by_hand.append(HandSignal(name, text, key))
 
     def merge(self, backlog: Backlog) -> None:
         self.latest = max(self.latest, backlog.pending)

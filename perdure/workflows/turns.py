@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from temporalio import workflow
-from temporalio.exceptions import FailureError
+from temporalio.exceptions import ActivityError, FailureError
 
 from perdure.core import control
 from perdure.core.calls import batches
@@ -33,8 +33,8 @@ class _Interrupted(Exception):
 class Turns:
     def __init__(self, loaded: Loaded, inbox: Inbox) -> None:
         self.ref, self.options, self.inbox = loaded.ref, loaded.options, inbox
-        self.attendant = Attendant(loaded.ref, loaded.options, inbox, loaded.standing.backlog)
-        self.dashboard = Dashboard(loaded.options)
+        self.dashboard = Dashboard(loaded)
+        self.attendant = Attendant(loaded, inbox, self.dashboard)
         self._iterations = 0
         self.position = loaded.standing.position
         inbox.rewind(loaded.standing.backlog)
@@ -73,16 +73,27 @@ class Turns:
     async def _admit_and_call_model(self) -> Reply:
         self._stop_if_interrupted()
         self.inbox.take()
-        self.show("running", "the model is replying")
+        queue = self.position.model_queue
+        self.show("running", f"waiting for the model{' or its rate limit' if queue else ''}")
         handle = dispatch.start(
             control.CALL_MODEL,
             Step(self.ref, self.position.step),
             summary=self.position.model,
             heartbeat_seconds=self.options.heartbeat_seconds,
-            queue=self.position.model_queue,
+            queue=queue,
+            pickup_seconds=self.options.host_seconds if queue else None,
         )
-        reply = await self._result(handle, _MODEL_GRACE_SECONDS)
-        self.position = replace(self.position, step=reply.step, model_queue=reply.model_queue)
+        try:
+            reply = await self._result(handle, _MODEL_GRACE_SECONDS)
+        except ActivityError as error:
+            if not dispatch.was_not_picked_up(error):
+                raise
+            await self.attendant.catch_up()
+            raise Renew from None  # The limit may have been lifted, and its queue left unpolled.
+        model = reply.model or self.position.model
+        self.position = replace(
+            self.position, step=reply.step, model=model, model_queue=reply.model_queue
+        )
         self._iterations += 1
         return reply
 
@@ -110,7 +121,7 @@ class Turns:
                 await self.attendant.catch_up()
                 if progress.state == "done":
                     break
-                await self._await_news(news, progress, f"{summary} (call_id {batch[0].id})")
+                await self._await_news(news, progress, batch)
 
     async def _advance(self, calls: list[CallRef], summary: str) -> Progress:
         """Take a batch as far as it can go, by the cheapest way that can do it."""
@@ -121,7 +132,8 @@ class Turns:
         if progress.state == "slow":
             progress = await self._dispatch(batch, summary)
         if progress.state == "elsewhere":
-            queue = progress.queue
+            queue = progress.queue or ""
+            self.show("running", f"{summary} (needs the host {queue.partition('@')[2]})")
             on_host = await dispatch.on_host(
                 lambda seconds: self._dispatch(batch, summary, queue, seconds),
                 self.options.host_seconds,
@@ -144,9 +156,11 @@ class Turns:
         # Long enough for a lost attempt to be retried, since only that can stop its command.
         return await self._result(handle, grace_seconds=2 * heartbeat + 2)
 
-    async def _await_news(self, news: int, progress: Progress, summary: str) -> None:
+    async def _await_news(self, news: int, progress: Progress, batch: list[CallRef]) -> None:
+        call = next((call for call in batch if call.id == progress.asks), batch[0])
+        summary = call.summary
         if progress.state == "person":
-            self.show("waiting", f"a person must decide: {summary}")
+            self.dashboard.show_request(call, self.position)
         else:
             self.show("running", f"waiting for a task: {summary}")
         await self.attendant.until(
@@ -183,7 +197,8 @@ class Turns:
     def is_long(self) -> bool:
         info = workflow.info()
         long = info.get_current_history_length() > _LONG_HISTORY
-        return long or info.is_continue_as_new_suggested()
+        # After a reset the log may be far ahead of the run, which a new one puts right as well.
+        return long or self.inbox.was_reset or info.is_continue_as_new_suggested()
 
     def show(self, state: State, doing: str) -> None:
         self.dashboard.show(state, doing, self.position)

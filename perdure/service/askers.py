@@ -1,0 +1,56 @@
+"""Workflows that have sent a message, and wait for the turn that answers it."""
+
+from perdure.activities import outbox
+from perdure.activities.runtime import Runtime
+from perdure.core.access import Actor
+from perdure.core.control import Ref
+from perdure.core.conversation import Conversation, Input
+from perdure.core.events import Interrupted, Terminal
+from perdure.store.view import View
+from perdure.transitions import inbox, turns
+
+_PAGE = 100
+
+
+class Askers:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    async def ending_or_wait(
+        self, ref: Ref, message_id: str, asker: str, attempt: int, token: bytes
+    ) -> Terminal | None:
+        """How that turn ended. Or else None, and the activity with this token will be woken."""
+        store = self._runtime.store
+        async with store.log(ref, durable=True) as log:
+            entry = await log.input(message_id)
+            if entry and (entry.pending or _is_being_answered(entry, log.conversation)):
+                log.put_asker(asker, attempt, token)
+                return None
+        if entry is None or entry.admitted is None:
+            return Interrupted()  # It was withdrawn before any turn took it.
+        return await _first_ending(await store.view(ref), after=entry.admitted[1])
+
+    async def withdraw(self, conversation_id: str, message_id: str, actor: Actor) -> None:
+        """Take the message back, or interrupt its turn. Anyone else's turn is left alone."""
+        async with outbox.signalling(self._runtime, conversation_id) as log:
+            entry = await log.input(message_id)
+            if entry and entry.pending:
+                inbox.retire(log, entry)
+                log.release_askers()
+            elif entry and _is_being_answered(entry, log.conversation):
+                await turns.request_interrupt(log, actor.name)
+
+
+def _is_being_answered(entry: Input, conversation: Conversation) -> bool:
+    return bool(
+        conversation.open_turn and entry.admitted and entry.admitted[0] == conversation.turn
+    )
+
+
+async def _first_ending(view: View, after: int) -> Terminal:
+    while page := await view.events(after, _PAGE):
+        for event in page:
+            if isinstance(event, Terminal):
+                return event
+        after = page[-1].cursor
+    return Interrupted()
