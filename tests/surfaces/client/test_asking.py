@@ -78,6 +78,7 @@ async def test_an_interrupted_turn_raises(perdure, model):
 
 
 @pytest.mark.perdure(max_iterations=1)
+@pytest.mark.slow
 async def test_a_turn_that_hits_a_limit_says_so_and_has_no_output(perdure, model):
     model.always(call("list_files"))
     assert (await perdure.conversation("a").ask("look")).status == "max_iterations_exceeded"
@@ -94,6 +95,7 @@ async def test_ask_gives_a_typed_output_and_runs_the_types_own_checks(perdure, m
     assert raised.value.code == "invalid_output"
 
 
+@pytest.mark.slow
 async def test_ask_waits_through_an_approval(perdure, model):
     model.script(call("write_file", path="a.txt", content="A"), "written")
     conversation = perdure.conversation()

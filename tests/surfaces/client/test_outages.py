@@ -117,3 +117,22 @@ from perdure import connect
 print(sorted({"temporalio", "openai", "anthropic", "fastapi"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n[]\n"
+
+
+@pytest.mark.slow
+async def test_a_database_outage_gives_503_and_heals_with_no_restart(postgres, perdure, model):
+    model.script("hello")
+    await perdure.conversation().create()
+    postgres.stop(crash=True)
+    try:
+        async with Client(perdure.url, perdure.token, patience=0) as impatient:
+            conversation = impatient.conversation("test")
+            for act in (impatient.ready, conversation.status, lambda: conversation.send("lost")):
+                with pytest.raises(Unavailable):
+                    await act()
+            await impatient.request("GET", "/healthz")
+        asking = asyncio.create_task(perdure.conversation().ask("hi"))
+    finally:
+        await asyncio.to_thread(postgres.start)
+    assert (await asking).text == "hello"
+    assert [message.text for message in await perdure.conversation().messages()] == ["hi", "hello"]

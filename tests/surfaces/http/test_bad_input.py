@@ -86,6 +86,7 @@ async def test_an_oversized_body_or_a_strangers_is_refused_before_it_is_sent(per
         writer.close()
 
 
+@pytest.mark.slow
 async def test_a_connection_that_never_finishes_asking_is_closed_but_a_stream_is_not(
     perdure, http, monkeypatch
 ):

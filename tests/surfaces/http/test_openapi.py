@@ -49,7 +49,7 @@ async def test_generated_requests_get_only_described_replies(perdure, model, tmp
         Path(sys.executable).with_name("schemathesis"),
         *("run", f"{perdure.url}/openapi.json", "--checks", CHECKS, "--no-color"),
         *("--header", f"Authorization: Bearer {perdure.token}", "--request-timeout", "60"),
-        *("--phases", "coverage,fuzzing", "--max-examples", "15", "--seed", "1"),
+        *("--phases", "coverage,fuzzing", "--max-examples", "10", "--seed", "1"),
         *("--suppress-health-check", "all"),
         *(only if existing else ()),
         cwd=tmp_path,

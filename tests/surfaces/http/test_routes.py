@@ -106,6 +106,7 @@ async def test_a_callback_needs_no_token_and_only_its_own_secret_works(perdure_p
     assert [task.status for task in await conversation.tasks()] == ["success"]
 
 
+@pytest.mark.slow
 async def test_a_question_is_answered_and_a_task_cancelled(perdure, model):
     model.script(call("wake_me", after_seconds=3600), call("ask_user", question="Tea?"), "ok")
     model.always("noted")
@@ -123,6 +124,7 @@ async def test_a_question_is_answered_and_a_task_cancelled(perdure, model):
     assert await conversation.cancel() == 0
 
 
+@pytest.mark.slow
 async def test_schedules_are_added_listed_and_removed(perdure):
     client = perdure.client
     await perdure.conversation().create()

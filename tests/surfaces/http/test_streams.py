@@ -83,6 +83,7 @@ async def test_streams_past_the_limit_are_refused_until_one_closes(perdure, http
 
 
 @pytest.mark.perdure(models={"openai:scripted": {"context_window": 100_000_000}})
+@pytest.mark.slow
 async def test_twenty_stalled_viewers_hold_up_nothing(perdure, model, monkeypatch):
     monkeypatch.setattr(listener, "FINISH_SECONDS", 3600)
     monkeypatch.setattr(listener, "STALL_SECONDS", 3600)

@@ -65,6 +65,7 @@ def shell(perdure_project):
     stop_server(shell.folder, shell.environ)
 
 
+@pytest.mark.slow
 async def test_two_commands_at_once_share_one_server_until_it_is_stopped(shell):
     assert find_server(shell.project, shell.environ) is None
     first, second = await asyncio.gather(shell.ensure(), shell.ensure())

@@ -12,7 +12,7 @@ from perdure.surfaces.http.dependencies import ActorDep, ServiceDep, v1_router
 
 router = v1_router("packs", "/packs")
 
-_ARCHIVE = {"application/gzip": {"schema": {"type": "string", "format": "binary"}}}
+_ARCHIVE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 Trust = Annotated[
     bool | None, Query(description="Lift safe mode for this digest, or put it back. For admins.")
 ]
