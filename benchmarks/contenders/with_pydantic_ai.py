@@ -1,0 +1,44 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = ["pydantic-ai-slim[openai,temporal]==2.82.0", "temporalio==1.38.0"]
+# ///
+"""pydantic-ai on Temporal, with no request limit. The variant adds its continue-as-new hook."""
+
+import asyncio
+
+from harness import VARIANT, take_orders_on_temporal, tool_body
+from pydantic_ai import Agent, ModelMessage, RunContext, UsageLimits
+from pydantic_ai.durable_exec.temporal import (
+    PydanticAIPlugin,
+    PydanticAIWorkflow,
+    TemporalDurability,
+)
+from temporalio import workflow
+
+
+async def work(number: int) -> str:
+    """Do one piece of work."""
+    return await tool_body(number)
+
+
+def renew(context: RunContext[None]) -> None:
+    workflow.continue_as_new(context.messages)
+
+
+durability = TemporalDurability(continue_as_new=renew if VARIANT else None)
+agent = Agent("openai-chat:scripted", name="worker", tools=[work], capabilities=[durability])
+
+
+@workflow.defn(sandboxed=False)
+class Conversation(PydanticAIWorkflow):
+    __pydantic_ai_agents__ = (agent,)
+
+    @workflow.run
+    async def run(self, opening: str | list[ModelMessage]) -> None:
+        prompt, history = (opening, None) if isinstance(opening, str) else (None, opening)
+        await agent.run(
+            prompt, message_history=history, usage_limits=UsageLimits(request_limit=None)
+        )
+
+
+asyncio.run(take_orders_on_temporal(Conversation, plugins=[PydanticAIPlugin()]))
