@@ -1,6 +1,7 @@
 """The one request of a model activity: for the reply, or for a summary if one must come first."""
 
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from perdure.activities.compaction import compact
 from perdure.activities.drafts import LiveDraft, Unwatched
@@ -14,6 +15,7 @@ from perdure.core.model import Brief, ModelError, ModelReply, ModelRequest
 from perdure.core.summarising import Compacted
 from perdure.core.warnings import warnings_about
 from perdure.core.window import Fit
+from perdure.core.work import RequestDone
 from perdure.providers.protocol import Draft
 from perdure.store.view import View
 
@@ -39,6 +41,19 @@ class Answered:
 
 
 Outcome = Answered | Compacted | ModelError
+
+
+def measured(model: str, outcome: Outcome | None, started_at: datetime) -> list[RequestDone]:
+    """The request that led to this outcome, if one did. None means that it was halted."""
+    request = RequestDone(model=model, started_at=started_at)
+    match outcome:
+        case Answered(reply):
+            return [replace(request, usage=reply.usage, finish=reply.finish)]
+        case Compacted(usage=usage, error=error):
+            failure = error.kind if error else None
+            made = replace(request, purpose="compaction", usage=usage, failure=failure)
+            return [made] if usage.tokens or error else []
+    return [replace(request, failure=outcome.kind if outcome else "interrupted")]
 
 
 class Asking:

@@ -14,6 +14,7 @@ from perdure.activities.failures import HandedOver, classified
 from perdure.activities.liveness import heartbeat, running
 from perdure.activities.model import ModelCalls
 from perdure.activities.runtime import Runtime
+from perdure.activities.webhooks import Webhooks
 from perdure.core import control
 from perdure.core.control import In, Out, Signature
 
@@ -32,6 +33,7 @@ class Activities:
             self._define(control.WATCH_JOB, partial(jobs.watch_job, runtime)),
             self._define(control.STOP_JOB, partial(jobs.stop_job, runtime)),
             self._define(control.LOSE_JOB, partial(jobs.lose_job, runtime)),
+            self._define(control.POST_WEBHOOK, Webhooks(runtime).post),
             self._define(control.CLEAN_UP, partial(jobs.clean_up, runtime)),
             self._define(control.FIRE_SCHEDULE, partial(schedules.fire_schedule, runtime)),
         ]

@@ -42,6 +42,8 @@ def classified(*, ends_the_turn: bool) -> Iterator[None]:
         raise ApplicationError(
             str(error), type=SUPERSEDED, non_retryable=True, category=benign
         ) from None
+    except ApplicationError:
+        raise  # Its author has already chosen what history may see.
     except HandedOver:
         raise ApplicationError(
             "the worker is stopping", type="HandedOver", category=benign

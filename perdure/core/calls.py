@@ -24,6 +24,7 @@ class Call(Record):
     stage: Literal["proposed", "asked", "decided", "started", "finished"] = "proposed"
     """`started` is the claim: whoever finds it knows that the effect may have happened."""
     claims: int = 0
+    started_at: datetime | None = None
     only_waits: bool = False
     """It started, but has no effect: it waits for a person or a task."""
     command: str | None = None

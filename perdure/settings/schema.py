@@ -1,20 +1,30 @@
 """Every setting. docs/settings.md describes them."""
 
 import os
+import re
 import socket
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, SecretStr, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, SecretStr, model_validator
 
 from perdure.core import limits
 from perdure.core.record import Mode, Record, Risk
 from perdure.settings.project import Project
 
+
+def _host_and_port(address: str) -> str:
+    found = re.fullmatch(r"(?:[\w.-]+|\[[0-9A-Fa-f:]+\]):([0-9]{1,5})", address)
+    if not found or int(found[1]) > 65535:
+        raise ValueError('give a host and a port, such as "127.0.0.1:9464" or "0.0.0.0:9464"')
+    return address
+
+
 Seconds = Annotated[float, Field(gt=0, le=limits.LONGEST_WAIT_SECONDS)]
 Count = Annotated[int, Field(gt=0)]
 Price = Annotated[float, Field(ge=0)]
 Url = Annotated[str, Field(pattern=r"^https?://\S+$")]
+HostAndPort = Annotated[str, AfterValidator(_host_and_port)]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 PublicKey = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$")]
 
@@ -80,10 +90,20 @@ class McpSettings(Table):
 
 
 class WebhookSettings(Table):
-    url: Url
+    url: Url | None = Field(default=None, repr=False)
+    url_env: Variable | None = None
     secret_env: Variable = "PERDURE_WEBHOOK_SECRET"
     format: Literal["json", "slack"] = "json"
     events: tuple[Literal["waiting", "turn_ended"], ...] = ("waiting", "turn_ended")
+    attempts: Annotated[int, Field(gt=0, le=100)] = 12
+    retry_seconds: Seconds = 2
+    timeout_seconds: Annotated[float, Field(gt=0, le=45)] = 15
+
+    @model_validator(mode="after")
+    def _has_one_url(self) -> Self:
+        if (self.url is None) == (self.url_env is None):
+            raise ValueError("give either url or url_env")
+        return self
 
 
 class FileSettings(Table):
@@ -150,7 +170,7 @@ class FileSettings(Table):
     hide_arguments: bool = False
     retention_days: Annotated[float, Field(gt=0)] | None = None
     log_format: Literal["text", "json"] = "text"
-    metrics_address: str | None = None
+    metrics_address: HostAndPort | None = None
     mcp_approvals: bool = False
     webhook: WebhookSettings | None = None
 

@@ -39,7 +39,7 @@ def _named_in(settings: Settings) -> set[str]:
     names = [provider.api_key_env for provider in settings.providers.values()]
     names += [server.token_env for server in settings.mcp.values()]
     if settings.webhook:
-        names.append(settings.webhook.secret_env)
+        names += [settings.webhook.secret_env, settings.webhook.url_env]
     if settings.database_url:
         names.append("PGPASSWORD")
     return {name for name in names if name}

@@ -6,7 +6,9 @@ from typing import Any
 from perdure.core.calls import Call
 from perdure.core.events import IterationEnd, ToolFinished, ToolProposed, ToolStarted
 from perdure.core.messages import Attachment, CallStatus, ToolMessage
+from perdure.core.record import now
 from perdure.core.status import AuditRow
+from perdure.core.work import CallDone
 from perdure.store.log import Log
 from perdure.store.view import View
 
@@ -42,7 +44,7 @@ async def claim(log: Log, call: Call) -> Call:
     if call.stage != "started":
         log.emit(ToolStarted(call_id=call.call_id, name=call.name, arguments=call.arguments))
         audit(log, call, stage="started")
-    call = call.but(stage="started", claims=call.claims + 1)
+    call = call.but(stage="started", claims=call.claims + 1, started_at=call.started_at or now())
     log.put_call(call)
     return call
 
@@ -65,6 +67,7 @@ async def finish(
     message = log.append(ToolMessage(**result, text=text, attachments=tuple(attachments)))
     log.emit(ToolFinished(**result, output=message.text, attachments=message.attachments))
     audit(log, call, stage="finished", status=status)
+    log.done.append(CallDone(call=call, status=status, started_at=call.started_at or now()))
     turn = log.turn
     turn.open_calls = [ref for ref in turn.open_calls if ref.id != call.call_id]
     turn.awaits_task, turn.blocked = False, None
@@ -74,6 +77,7 @@ async def finish(
 
 async def stop_asking(log: Log, call: Call) -> None:
     if any(request.call_id == call.call_id for request in log.conversation.pending):
+        log.drop_pending(call)
         for shown in await log.lineage():
             pending = shown.conversation.pending
             pending[:] = [request for request in pending if request.call_id != call.call_id]

@@ -23,6 +23,7 @@ async def _show(log: Log, event: _ForAPerson) -> None:
 async def ask(log: Log, call: Call, request: Pending) -> Call:
     call = call.but(stage="asked", deadline=request.expires_at)
     log.put_call(call)
+    log.put_pending(request)
     for shown in await log.lineage():
         shown.conversation.pending.append(request)
     kind = events.PermissionRequired if request.kind == "approval" else events.Question

@@ -6,11 +6,13 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from temporalio.client import Client
 
+from perdure.activities.owed_posts import announcing
 from perdure.activities.runtime import Runtime
 from perdure.agents.catalog import Catalog
 from perdure.providers.registry import Models
 from perdure.settings.schema import Settings
 from perdure.store.store import open_store
+from perdure.telemetry.traces import tracing
 from perdure.workers.search_attributes import register_search_attributes
 
 
@@ -27,4 +29,8 @@ async def open_runtime(
         callback_key, searchable = await asyncio.gather(
             store.secret("callback_key"), register_search_attributes(temporal)
         )
-        yield Runtime(settings, store, temporal, catalog, models, callback_key, searchable)
+        runtime = Runtime(settings, store, temporal, catalog, models, callback_key, searchable)
+        store.observers.append(runtime.metrics.observe)
+        await stack.enter_async_context(tracing(settings, store))
+        await stack.enter_async_context(announcing(runtime))
+        yield runtime

@@ -103,7 +103,7 @@ def test_slips_that_can_mean_only_one_thing_are_accepted(load):
         ("[mcp.a]", "mcp.a: give either command or url"),
         ('[mcp.a]\ncommand = "a \'b"', "mcp.a.command cannot be split into words"),
         ('[providers.a]\nbase_url = "localhost:80"', "starts with http:// or https://"),
-        ("[webhook]", "webhook.url is missing"),
+        ("[webhook]", "give either url or url_env"),
         ("\nmodel = gpt", 'line 2, column 9); put text in quotes, as in key = "value"'),
         ("model = “gpt”", "use straight quotes"),
         ("sandbox = True", "write true or false"),

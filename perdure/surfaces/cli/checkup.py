@@ -3,17 +3,19 @@
 import asyncio
 import os
 import shutil
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from perdure.core import limits
+from perdure.core.diagnosis import Diagnosis
 from perdure.core.errors import PerdureError, Unavailable
 from perdure.core.model import Brief, ModelError, ModelRequest, UserEntry
 from perdure.providers.registry import Models
 from perdure.settings.loading import load_settings
 from perdure.settings.schema import Settings
 from perdure.settings.trust import untrusted
+from perdure.settings.webhook import webhook_receiver
 from perdure.surfaces.cli import figures
 from perdure.surfaces.cli.session import project
 from perdure.surfaces.client import Client
@@ -23,10 +25,12 @@ from perdure.surfaces.server.registry import log_file
 _LITTLE_ROOM = 200 * limits.MIB
 _MODEL_SECONDS = 60
 
+Level = Literal["ok", "note", "warning", "problem"]
+
 
 class Finding(NamedTuple):
     topic: str
-    level: Literal["ok", "note", "warning", "problem"]
+    level: Level
     text: str
 
 
@@ -66,6 +70,7 @@ async def _project(trusted: bool, call_model: bool) -> Findings:
         "sandbox": lambda: _sandbox(settings),
         "temporal": lambda: _temporal(settings),
         "store": lambda: _store(settings),
+        "webhook": lambda: _webhook(settings),
     }
     if asks:
         del checks["tools"]
@@ -156,6 +161,12 @@ async def _store(settings: Settings) -> Findings:
         yield Finding("store", "ok", f"SQLite in {state}")
 
 
+async def _webhook(settings: Settings) -> Findings:
+    if receiver := webhook_receiver(settings):
+        signed = "signed" if receiver.key else "unsigned"
+        yield Finding("webhook", "ok", f"{signed} {receiver.options.format} posts are set up")
+
+
 async def _server() -> Findings:
     if (log := log_file(project())).exists():
         yield Finding("log", "note", str(log))
@@ -170,3 +181,27 @@ async def _server() -> Findings:
         yield Finding("server", "ok", about)
         if me.model is None:
             yield Finding("server", "warning", "it has no default model")
+        if not me.actor.may("admin"):
+            yield Finding("work", "note", "only an admin can look for stuck conversations")
+            return
+        reply = await client.request("GET", "/v1/diagnosis")
+        for finding in _about_work(Diagnosis.model_validate_json(reply.content)):
+            yield finding
+
+
+def _about_work(diagnosis: Diagnosis) -> Iterator[Finding]:
+    for queue in diagnosis.queues:
+        about = f"{queue.name}, for {queue.serves}"
+        if queue.workers:
+            yield Finding("queue", "ok", f"{about}: {figures.count(len(queue.workers), 'worker')}")
+        else:
+            level: Level = "problem" if diagnosis.active else "warning"
+            yield Finding("queue", level, f"{about}, has no worker; start `perdure worker`")
+    for stuck in diagnosis.stuck:
+        yield Finding("stuck", "problem", f"{stuck.conversation_id}: {stuck.text}")
+    if diagnosis.examined < diagnosis.active:
+        looked = f"{diagnosis.examined} of {diagnosis.active} active conversations were looked at"
+        yield Finding("work", "note", looked)
+    elif not diagnosis.stuck:
+        active = figures.count(diagnosis.active, "active conversation")
+        yield Finding("work", "ok", f"{active}, none stuck")

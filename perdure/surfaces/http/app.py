@@ -14,6 +14,7 @@ from perdure.surfaces.http.routes import (
     callbacks,
     conversations,
     inputs,
+    monitoring,
     packs,
     probes,
     project,
@@ -42,6 +43,8 @@ ROUTERS = [
     timelines.router,
     sign_ins.router,
     sign_ins.open_router,
+    monitoring.router,
+    monitoring.open_router,
     probes.router,
     files.router,
 ]

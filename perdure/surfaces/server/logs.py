@@ -6,6 +6,9 @@ import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
+from temporalio import activity, runtime
+
+from perdure.core.control import SCHEDULE_WORKFLOW
 from perdure.core.text import printable
 from perdure.core.tokens import NAMED_TOKEN_PREFIX
 from perdure.settings.schema import Settings
@@ -21,12 +24,44 @@ _SECRET_SHAPES = (
 
 def start_logging(settings: Settings, *, secrets: Iterable[str] = ()) -> None:
     known = [*secrets, *(settings.environ.get(name, "") for name in secret_names(settings))]
+    if settings.webhook and settings.webhook.url:
+        known.append(settings.webhook.url)
     handler = logging.StreamHandler()
     handler.setFormatter(LogFormatter(known, as_json=settings.log_format == "json"))
     # Libraries stay at WARNING: at INFO, HTTP clients log every URL.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("perdure").setLevel(logging.INFO)
     logging.captureWarnings(True)
+    _forward_temporal_core()
+
+
+def _forward_temporal_core() -> None:
+    """Left alone, the SDK's Rust half writes to the terminal itself, in colour and unredacted."""
+    forwarding = runtime.LogForwardingConfig(
+        logging.getLogger("temporalio.core"), append_target_to_name=False
+    )
+    config = runtime.LoggingConfig(runtime.LoggingConfig.default.filter, forwarding)
+    forwarded = runtime.Runtime(telemetry=runtime.TelemetryConfig(logging=config))
+    runtime.Runtime.set_default(forwarded, error_if_already_set=False)
+
+
+def _subject(record: logging.LogRecord) -> dict[str, str]:
+    """The conversation and the run that an entry is about, as far as Temporal knows them."""
+    facts = getattr(record, "temporal_workflow", None) or {}
+    if core := getattr(record, "temporal_log", None):
+        facts = core.fields
+    elif activity.in_activity():
+        info = activity.info()
+        facts = {
+            "workflow_id": info.workflow_id,
+            "workflow_type": info.workflow_type,
+            "run_id": info.workflow_run_id,
+        }
+    subject = {key: str(facts[key]) for key in ("workflow_id", "run_id") if facts.get(key)}
+    path = subject.get("workflow_id", "").split("/")
+    if len(path) > 1 and facts.get("workflow_type") != SCHEDULE_WORKFLOW:
+        subject["conversation_id"] = path[1]
+    return subject
 
 
 class LogFormatter(logging.Formatter):
@@ -40,9 +75,12 @@ class LogFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         at = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         message = self._secret.sub("[secret]", super().format(record))
+        subject = _subject(record)
         if self._as_json:
-            level = record.levelname.lower()
-            return json.dumps({"at": at, "level": level, "logger": record.name, "message": message})
+            entry = {"at": at, "level": record.levelname.lower(), "logger": record.name}
+            return json.dumps({**entry, "message": message, **subject})
+        if conversation_id := subject.get("conversation_id"):
+            message = f"[{conversation_id}] {message}"
         # Indented, so that text from outside cannot pass for an entry of its own.
         message = printable(message).replace("\n", "\n  ")
         return f"{at} {record.levelname} {record.name}: {message}"

@@ -10,7 +10,7 @@ import secrets
 import sys
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, nullcontext, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -125,9 +125,18 @@ async def work(settings: Settings, *, on_progress: OnProgress | None = None) -> 
         from perdure.workers.runtime import open_runtime
         from perdure.workers.worker import run_worker
 
-        async with open_runtime(settings, temporal=temporal) as runtime, run_worker(runtime):
+        async with AsyncExitStack() as stack:
+            runtime = await stack.enter_async_context(open_runtime(settings, temporal=temporal))
+            monitor = None
+            if address := settings.metrics_address:
+                from perdure.surfaces.server.monitor import Monitor
+
+                monitor = Monitor(runtime)
+                await stack.enter_async_context(monitor.listening_at(address))
+            await stack.enter_async_context(run_worker(runtime))
             logger.info("working on %s", runtime.task_queue)
-            await until_signalled(asyncio.Future())
+            with monitor.polling() if monitor else nullcontext():
+                await until_signalled(asyncio.Future())
 
 
 @asynccontextmanager
@@ -204,6 +213,7 @@ def _fingerprint(settings: Settings, loaded_at: float) -> dict[str, Any]:
         *(provider.api_key_env for provider in settings.providers.values()),
         *(server.token_env for server in settings.mcp.values()),
         settings.webhook and settings.webhook.secret_env,
+        settings.webhook and settings.webhook.url_env,
     )
     return fingerprint.take(
         {settings.paths.settings_file, *_tool_files(settings)},

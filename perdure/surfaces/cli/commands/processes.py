@@ -32,7 +32,8 @@ async def serve(
     from perdure.surfaces.server import serve as server
 
     def announce(running: "Running") -> None:
-        say(f"perdure is serving {settings.name} at {running.url}")
+        if settings.log_format == "text":  # The log says so too, and JSON must stay JSON.
+            say(f"perdure is serving {settings.name} at {running.url}")
 
     await server.serve(
         settings, host=host, port=port, worker=not no_worker, on_ready=announce, on_progress=say

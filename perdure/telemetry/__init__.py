@@ -1,0 +1,1 @@
+"""Metrics and traces, made from what the store commits, so that replay repeats none."""
