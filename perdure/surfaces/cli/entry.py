@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Coroutine
 
 from perdure.core.errors import PerdureError
-from perdure.surfaces.cli.terminal import say
+from perdure.surfaces.cli.terminal import ReaderGone, say
 
 TYPE_CHECKING = False  # `typing` alone would be a tenth of the time that `perdure ls` takes.
 if TYPE_CHECKING:
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 COMPLETED, FAILED, BAD_USAGE, WAITING, INTERRUPTED = 0, 1, 2, 3, 130
+READER_GONE = 141  # What a shell reports for SIGPIPE.
 
 
 def guarded(command: Callable[[], None]) -> int:
@@ -27,6 +28,8 @@ def guarded(command: Callable[[], None]) -> int:
         command()
     except KeyboardInterrupt:
         return INTERRUPTED
+    except ReaderGone:
+        return READER_GONE
     except PerdureError as error:
         say(f"perdure: {error.message}")
         is_callers = error.http_status < 500 and error.http_status != 409
@@ -44,6 +47,12 @@ def blocking(command: "Callable[P, Coroutine[Any, Any, T]]") -> "Callable[P, T]"
     def run(*args: "P.args", **kwargs: "P.kwargs") -> "T":
         import asyncio
 
-        return asyncio.run(command(*args, **kwargs))
+        with asyncio.Runner() as runner:
+            try:
+                return runner.run(command(*args, **kwargs))
+            except KeyboardInterrupt:
+                # A second Ctrl-C lands anywhere, and asyncio would report each task it cut short.
+                runner.get_loop().set_exception_handler(lambda *_: None)
+                raise
 
     return run

@@ -34,14 +34,17 @@ class Opening:
 @asynccontextmanager
 async def opened(opening: Opening, trust: bool) -> AsyncIterator[tuple[Client, Status]]:
     """What can be refused without a server is refused first, before anything is installed."""
-    if opening.trust_pack and opening.pack is None:
-        raise InvalidRequest("--trust-pack needs --pack")
     archive = _archive(opening)
+    if opening.trust_pack and archive is None:
+        raise InvalidRequest("--trust-pack needs --pack with the pack's archive or folder")
     _require_model(opening)
     async with open_client(trust) as client:
         pack = opening.pack
         if archive is not None:
-            pack = await _upload(client, archive, opening.trust_pack)
+            uploaded = await client.upload_pack(archive, trust=opening.trust_pack or None)
+            pack = uploaded.digest
+            for warning in uploaded.warnings:
+                say(f"! {warning}")
         yield client, await _take_up(client, opening, pack)
 
 
@@ -80,14 +83,6 @@ def _archive(opening: Opening) -> bytes | None:
     archive = archive_at(Path(source).expanduser())
     read_pack(archive, safe=False)  # Only the server knows whom it trusts, so it judges safety.
     return archive
-
-
-async def _upload(client: Client, archive: bytes, trusted: bool) -> str:
-    params = {"trust": "true" if trusted else None}
-    pack = (await client.request("POST", "/v1/packs", content=archive, params=params)).json()
-    for warning in pack.get("warnings", ()):
-        say(f"! {warning}")
-    return str(pack["digest"])
 
 
 def _require_model(opening: Opening) -> None:

@@ -37,7 +37,7 @@ async def open_client(trust: bool = False, *, as_is: bool = False) -> AsyncItera
     def find_again() -> Address:
         return refind_server(folder, os.environ, confirm_trust=lambda _: trust, on_progress=say)
 
-    with _immediate_ctrl_c():
+    with immediate_ctrl_c():
         address = (refind_server if as_is else ensure_server)(
             folder, os.environ, confirm_trust=lambda asks: trust or _confirm(asks), on_progress=say
         )
@@ -77,7 +77,7 @@ def _confirm(asks: Sequence[str]) -> bool:
 
 
 @contextmanager
-def _immediate_ctrl_c() -> Iterator[None]:
+def immediate_ctrl_c() -> Iterator[None]:
     """asyncio turns Ctrl-C into a cancellation, which code that blocks would not notice."""
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:

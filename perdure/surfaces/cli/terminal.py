@@ -6,7 +6,15 @@ import sys
 
 from perdure.core.text import printable
 
-_KILLED_BY_SIGPIPE = 141
+
+class ReaderGone(Exception):
+    """The other end of a pipe has closed, as `head` does. The command ends without a word."""
+
+
+def abandon(descriptor: int) -> ReaderGone:
+    # Python flushes again as it exits, and would complain there.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    return ReaderGone()
 
 
 def emit(text: str) -> None:
@@ -43,6 +51,4 @@ def _write(text: str, *, is_result: bool) -> None:
         stream.write(printable(text) + "\n")
         stream.flush()
     except BrokenPipeError:
-        # Python flushes again as it exits, and would complain there.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-        raise SystemExit(_KILLED_BY_SIGPIPE) from None
+        raise abandon(stream.fileno()) from None

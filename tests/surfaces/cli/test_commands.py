@@ -5,14 +5,7 @@ import json
 import pytest
 
 from perdure.testing import Gate, call, eventually, reply
-
-
-async def reaches(conversation, state):
-    async def status():
-        now = await conversation.status()
-        return now if now.state == state else None
-
-    return await eventually(status)
+from tests.support.stories import asked, idle, reaches
 
 
 async def test_ls_is_the_same_by_either_path_and_a_title_stays_text(cli, perdure):
@@ -30,14 +23,14 @@ async def test_deny_then_always_and_the_record_of_both(cli, model, perdure):
     model.script(call("bash", command="rm -r ."), touch, touch, "Done.")
     conversation = perdure.conversation("c")
     await conversation.send("Tidy up")
-    await reaches(conversation, "waiting")
+    await asked(conversation)
     assert "$ rm -r ." in (await cli("status", "c")).out
     assert (await cli("deny", "c", "--reason", "too much")).err == "Denied: bash rm -r .\n"
     assert "too much" in (await model.received(2)).last.text
     assert (await cli("approve", "c", "call_1")).code == 1
-    await reaches(conversation, "waiting")
+    await asked(conversation)
     assert (await cli("approve", "c", "--always")).code == 0
-    await reaches(conversation, "idle")
+    await idle(conversation)
 
     code, _, err = await cli("approve", "c")
     assert code == 2 and "no approval is waiting" in err
@@ -55,17 +48,12 @@ async def test_approve_will_not_guess_between_two_subagents(cli, model, perdure)
         [call("background_task", description=n, prompt=f"Do {n}", agent="general") for n in "AB"],
         when="Begin",
     )
-    model.always("Noted.")
     model.always("Noted.", when="Begin")
     for name in "AB":
         model.script(call("bash", command=f"touch {name}"), "Done.", when=f"Do {name}")
     conversation = perdure.conversation("c")
     await conversation.send("Begin")
-
-    async def both_wait():
-        return len((await conversation.status()).pending) == 2
-
-    await eventually(both_wait)
+    await reaches(conversation, lambda status: len(status.pending) == 2)
     code, _, err = await cli("approve", "c")
     assert code == 2
     (command,) = [row.partition("#")[0].split() for row in err.splitlines() if "touch B" in row]
@@ -81,10 +69,10 @@ async def test_a_question_is_answered_and_a_completion_is_taken_once(cli, model,
     assert code == 3 and "Which?" in err and "perdure answer c" in err
     await cli("answer", "c", "The blue one")
     assert "The blue one" in (await model.received(2)).last.text
-    await reaches(perdure.conversation("c"), "idle")
+    await idle(perdure.conversation("c"))
     for _ in range(2):
         assert (await cli("complete", "c", "--task-id", "ci", "--detail", "green")).code == 0
-    await reaches(perdure.conversation("c"), "idle")
+    await idle(perdure.conversation("c"))
     messages = json.loads((await cli("show", "c", "--json")).out)["messages"]
     assert [message["task_id"] for message in messages if message.get("simulated")] == ["ci"]
 
@@ -112,7 +100,7 @@ async def test_interrupt_switch_and_remove(cli, model, perdure):
     await conversation.send("Hi")
     await gate.reached()
     await cli("interrupt", "c")
-    assert (await reaches(conversation, "idle")).last_turn.status == "interrupted"
+    assert (await idle(conversation)).last_turn.status == "interrupted"
     assert (await cli("model", "c", "nobody:x")).code == 2
     await cli("model", "c", "messages:other")
     assert (await cli("model", "c")).out == "messages:other\n"

@@ -1,10 +1,11 @@
+import asyncio
 import signal
 
 import psutil
 import pytest
 
 from perdure.testing import eventually
-from tests.support.terminal import outcome_of
+from tests.support.terminal import PERDURE, outcome_of
 
 pytestmark = pytest.mark.slow
 
@@ -43,4 +44,16 @@ async def test_ctrl_c_leaves_no_process_or_file(fresh, scratch, moment):
         await eventually(lambda: any("deploy" in f.read_text() for f in scratch.glob("*/*/ledger")))
     running.send_signal(signal.SIGINT)
     assert (await outcome_of(running)).code == 130
+    await eventually(lambda: not leftovers(scratch), timeout=5)
+
+
+async def test_a_closed_pipe_ends_the_demo_as_cleanly(fresh, scratch):
+    shell = await asyncio.create_subprocess_exec(
+        *["bash", "-o", "pipefail", "-c", '"$@" demo | head -n 5', "bash", *PERDURE],
+        env=fresh.environ | {"TMPDIR": str(scratch)},
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.PIPE,
+    )
+    code, _, err = await outcome_of(shell, None)
+    assert (code, err) == (128 + signal.SIGPIPE, "")
     await eventually(lambda: not leftovers(scratch), timeout=5)

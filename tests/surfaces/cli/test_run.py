@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from perdure.testing import Gate, call, drop, eventually, fail, reply
+from tests.support.stories import idle
 from tests.support.terminal import outcome_of
 
 
@@ -130,11 +131,7 @@ async def test_leaving_watch_interrupts_nothing(cli, model, perdure):
     watching.send_signal(signal.SIGINT)
     assert (await outcome_of(watching)).code == 130
     gate.open()
-
-    async def ending():
-        return (await conversation.status()).last_turn
-
-    assert (await eventually(ending)).status == "completed"
+    assert (await idle(conversation)).last_turn.status == "completed"
 
 
 @pytest.mark.slow
@@ -150,3 +147,20 @@ async def test_run_starts_from_a_pack_in_safe_mode(cli, model, perdure):
     assert code == 2 and "--trust-pack" in err
     assert (await cli("run", "Hi", "--pack", "pack", "--trust-pack"))[:2] == (0, "Ok.\n")
     assert "Be brief." in model.requests[0].system and "bash" in model.requests[0].tools
+
+
+@pytest.mark.slow
+async def test_a_second_ctrl_c_leaves_a_turn_that_cannot_stop_yet(cli, perdure):
+    await perdure.stop_worker()
+    await perdure.conversation("c").create()
+    running = await cli.start("run", "Hi", "-c", "c")
+
+    async def has(attribute):
+        return getattr(await perdure.service.runtime.store.conversation("c"), attribute)
+
+    await eventually(lambda: has("busy"))
+    running.send_signal(signal.SIGINT)
+    await eventually(lambda: has("interrupting"))
+    running.send_signal(signal.SIGINT)
+    code, _, err = await outcome_of(running)
+    assert (code, err) == (130, "! the turn may not have stopped; see perdure status c\n")

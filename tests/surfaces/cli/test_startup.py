@@ -42,7 +42,7 @@ async def test_help_and_ls_import_no_sdk_and_start_nothing(fresh):
 async def test_ls_needs_only_the_standard_library_when_a_server_is_up(cli):
     imported = await imports_of(cli, "ls")
     assert "json" in imported
-    assert not imported & {*SDKS, "typer", "rich", "pydantic", "asyncio", "httpx2"}
+    assert not imported & {*SDKS, "typer", "rich", "pydantic", "asyncio", "httpx2", "ssl"}
 
 
 async def test_with_no_model_run_says_what_to_set_before_starting_anything(fresh):

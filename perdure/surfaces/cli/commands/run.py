@@ -2,7 +2,6 @@
 
 import asyncio
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +13,7 @@ from perdure.core.requests import Upload
 from perdure.core.status import Status
 from perdure.surfaces.cli import entry, figures, options
 from perdure.surfaces.cli.opening import Opening, last_turn_start, opened
-from perdure.surfaces.cli.session import open_existing, project
+from perdure.surfaces.cli.session import immediate_ctrl_c, open_existing, project
 from perdure.surfaces.cli.terminal import emit, emit_json
 from perdure.surfaces.cli.view import lines
 from perdure.surfaces.cli.view.blocks import line
@@ -51,8 +50,9 @@ async def run(
     Exit status: 0 completed, 1 failed or hit a limit, 2 bad usage or settings, 3 waiting for a
     person and there is no terminal, 130 interrupted.
     """
-    text = _message(prompt)
-    uploads = [upload_of(path) for path in attach or ()]
+    with immediate_ctrl_c():
+        text = _message(prompt)
+        uploads = [upload_of(path) for path in attach or ()]
     opening = Opening(id, agent, model, mode, pack, trust_pack)
     if text is None:
         if id is None or uploads or detach or agent or pack:
@@ -124,15 +124,18 @@ async def _interrupt(viewer: Viewer) -> None:
     """asyncio gave us the first Ctrl-C as a cancellation. A second ends the process at once."""
     conversation = viewer.conversation
     viewer.is_leaving = True
-    with suppress(TimeoutError, PerdureError):
+    viewer.display.scene.caption = "interrupting; Ctrl-C again leaves"
+    try:
         async with asyncio.timeout(INTERRUPT_SECONDS):
             await conversation.interrupt()
             turn = (await conversation.status()).turn
             # Another's message may start a turn at once, and a subagent may go on waiting.
             status = await viewer.follow(lambda now: now.state != "running" or now.turn > turn + 1)
-            return _close(viewer, status)
-    unsure = f"the turn has not stopped yet; see perdure status {conversation.id}"
-    return viewer.display.show([line(lines.warning(unsure))])
+    except (TimeoutError, PerdureError, asyncio.CancelledError):
+        unsure = f"the turn may not have stopped; see perdure status {conversation.id}"
+        viewer.display.show([line(lines.warning(unsure))])
+    else:
+        _close(viewer, status)
 
 
 def _close(viewer: Viewer, status: Status) -> None:

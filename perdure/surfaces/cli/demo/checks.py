@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from perdure.core.events import Terminal, TurnEnd
 from perdure.surfaces.cli.demo.stage import Stage
-from perdure.surfaces.cli.demo.story import CI_TASK, PROMPT, REPORTS, reports_in
+from perdure.surfaces.cli.demo.story import CI_TASK, COMPLETIONS, PROMPT, completions_in
 from perdure.surfaces.cli.figures import count
 from perdure.surfaces.client import Conversation
 
@@ -25,7 +25,9 @@ async def check_effects(stage: Stage, conversation: Conversation) -> list[Check]
     answers = [event.text for event in endings if isinstance(event, TurnEnd)]
     requests = stage.model.requests
     repeats = len(requests) - len({request.raw for request in requests})
-    reports = Counter(reports_in([each for each in requests if each.texts[0] == PROMPT][-1]))
+    completions = Counter(
+        completions_in([each for each in requests if each.texts[0] == PROMPT][-1])
+    )
     writes = await _subagent_writes(stage, conversation)
     killed = stage.workers[0]
     return [
@@ -51,9 +53,9 @@ async def check_effects(stage: Stage, conversation: Conversation) -> list[Check]
             f"{count(writes, 'write')} in its audit trail",
         ),
         Check(
-            sorted(reports.values()) == [1] * REPORTS,
-            "Each report was read once",
-            f"{reports.total()} in the prompt; CI sent 2, {reports[CI_TASK]} kept",
+            sorted(completions.values()) == [1] * COMPLETIONS,
+            "Each completion was read once",
+            f"{completions.total()} in the prompt; CI sent 2, {completions[CI_TASK]} kept",
         ),
         Check(
             repeats == 0,

@@ -9,7 +9,7 @@ from perdure.testing.script import Answer, Part
 PROMPT = "Release version 1.4.0."
 NOTES_PROMPT = "Write NOTES.md from CHANGES.txt."
 CI_TASK = "ci-2041"
-REPORTS = 3
+COMPLETIONS = 3
 """The subagent's, the shell job's and CI's."""
 
 # Each script waits for the file `proceed`, so that the kill lands in its middle on any machine.
@@ -18,10 +18,7 @@ FILES = {
     "CHANGES.txt": "Search is twice as fast.\nExports keep their time zone.\n",
     "ledger": "",
     "test.sh": f"echo tests >> ledger\n{_WAIT}\necho '212 passed'\n",
-    "deploy.sh": (
-        f"echo deploy-started >> ledger\n{_WAIT}\n"
-        'receipt="r-$RANDOM$RANDOM"\necho "deployed $receipt" >> ledger\necho "deployed $receipt"\n'
-    ),
+    "deploy.sh": (f"echo deploy-started >> ledger\n{_WAIT}\necho deployed r-$$ | tee -a ledger\n"),
 }
 _NOTES = "# 1.4.0\n\n- Search is twice as fast.\n- Exports keep their time zone.\n"
 
@@ -38,9 +35,9 @@ class Story:
                     prompt=NOTES_PROMPT,
                     agent="general",
                 ),
-                call("bash", command="bash test.sh", background=True, description="Test suite"),
+                call("bash", command="sh test.sh", background=True, description="Test suite"),
             ),
-            reply(call("bash", command="bash deploy.sh"), hold=self.notes_written),
+            reply(call("bash", command="sh deploy.sh"), hold=self.notes_written),
             when=PROMPT,
         )
         model.always(self._conclude, when=PROMPT)
@@ -52,15 +49,15 @@ class Story:
         )
 
     def _conclude(self, request: Request) -> Answer:
-        if len(reports_in(request)) < REPORTS:
-            return reply("One report is still to come.", hold=self.tasks_ended)
-        # The receipt is random: the model can know it only if the true output reached it.
+        if len(completions_in(request)) < COMPLETIONS:
+            return reply("I am still waiting for the tests.", hold=self.tasks_ended)
+        # The receipt holds the script's process id, which only its true output can tell us.
         receipt = re.search(r"r-\d+", "".join(request.texts))
         outcome = f"is live, with receipt `{receipt[0]}`" if receipt else "may not be live"
-        return reply(*_typed(f"**1.4.0** {outcome}. Tests and CI passed; the notes are written."))
+        return reply(*_typed(f"**1.4.0** {outcome}. Tests and CI passed."))
 
 
-def reports_in(request: Request) -> list[str]:
+def completions_in(request: Request) -> list[str]:
     """The task id of each completion in a prompt."""
     said = "\n".join(message.text for message in request.messages if message.role == "user")
     return re.findall(r"^task_id: (.+)$", said, re.MULTILINE)

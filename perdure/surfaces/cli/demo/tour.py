@@ -45,14 +45,14 @@ class _Tour:
     async def play(self) -> list[Check]:
         self._step("An agent starts a release")
         await self._conversation.send(PROMPT)
-        following = asyncio.create_task(self._follow())
+        self._following = asyncio.create_task(self._follow())
         try:
             await self._begin()
             await self._crash()
             await self._recover()
         finally:
-            following.cancel()
-            await asyncio.wait([following])
+            self._following.cancel()
+            await asyncio.gather(self._following, return_exceptions=True)
         self._step("Did anything happen twice, or not at all?")
         checks = await check_effects(self._stage, self._conversation)
         self._display.show(line(_verdict(check)) for check in checks)
@@ -65,6 +65,9 @@ class _Tour:
             "the deploy", lambda: {"deploy-started", "tests"} <= {*self._stage.ledger}
         )
         await self._let_them_read()
+        self._tell(
+            lines.marked("▸", "cyan", ("bash", "bold"), " sh deploy.sh", (" · running", "dim"))
+        )
 
     async def _crash(self) -> None:
         stage, worker = self._stage, self._stage.workers[-1]
@@ -82,7 +85,7 @@ class _Tour:
         for _ in range(2):
             await self._conversation.complete(CI_TASK, title="CI pipeline", detail="All green.")
         self._tell(
-            lines.marked("·", "dim", "CI reports its result, then retries and reports it again.")
+            lines.marked("·", "dim", "CI sends a completion, then retries and sends it again.")
         )
         await self._let_them_read()
 
@@ -112,6 +115,8 @@ class _Tour:
     async def _until(self, what: str, condition: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _STEP_SECONDS
         while not condition():
+            if self._following.done():
+                self._following.result()
             worker = self._stage.workers[-1]
             has_failed = self._status_is(
                 lambda now: (
@@ -131,8 +136,8 @@ class _Tour:
 
     def _step(self, title: str) -> None:
         self._steps += 1
-        number = (f" {self._steps} ", "bold reverse magenta")
-        self._display.show([Block(Text.assemble(number, " ", (title, "bold magenta")))])
+        number = (f" {self._steps} ", "bold reverse cyan")
+        self._display.show([Block(Text.assemble(number, " ", (title, "bold cyan")))])
 
     def _tell(self, row: Text) -> None:
         self._display.show([line(row)])

@@ -7,6 +7,8 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 from rich.theme import Theme
 
+from perdure.surfaces.cli.terminal import abandon
+
 # Rich's own give inline code a black background, which a light terminal shows as a blot.
 _THEME = Theme({"markdown.code": "cyan", "markdown.code_block": "none", "markdown.h1": "bold"})
 
@@ -43,8 +45,14 @@ class Spacing:
         return self._last is not None and not (self._last.is_line and before_line)
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        # Rich's own raises SystemExit, which in a task would skip the other tasks' clean-up.
+        raise abandon(self.file.fileno())
+
+
 def new_console(*, stderr: bool = False, width: int | None = None) -> Console:
     """A console that reads no markup, so a stray string cannot style or break the output."""
-    return Console(
+    return _Console(
         stderr=stderr, width=width, markup=False, emoji=False, highlight=False, theme=_THEME
     )

@@ -124,7 +124,7 @@ def simulated_message(message: UserMessage, *, joined: bool | None = None) -> Te
         return note("the answer did not fit its schema, so the model was asked again")
     effect = {True: "joins the turn", False: "wakes the agent", None: "reaches the agent"}[joined]
     title = one_line(message.title or message.task_id or "a task", 60)
-    return marked("↳", "blue", ("the report of ", "dim"), title, (f" {effect}", "dim"))
+    return marked("↳", "blue", ("the completion of ", "dim"), title, (f" {effect}", "dim"))
 
 
 def usage_summary(usage: Usage) -> str:
