@@ -159,6 +159,9 @@ def _explain(problem: ErrorDetails) -> str:
         return f"{key} is missing"
     if wanted := _WANTED.get(problem["type"]):
         return f"{key} must be {wanted}, not {_shown(value)}"
+    if problem["type"] == "union_tag_invalid":
+        tag, choices = problem["ctx"]["discriminator"].strip("'"), problem["ctx"]["expected_tags"]
+        return f"{tag} must be one of {choices}, not {_shown(problem['ctx']['tag'])}"
     if problem["type"] == "string_pattern_mismatch":
         # The value is left out: a URL can hold a password, and a key may have been pasted here.
         pattern = str(problem["ctx"]["pattern"])

@@ -20,12 +20,10 @@ def delegation(agent):
     return call("background_task", description="Look", prompt="Look.", agent=agent, sync=True)
 
 
-async def upload(perdure, data, **params):
-    return (await perdure.client.request("POST", "/v1/packs", content=data, params=params)).json()
-
-
 async def from_pack(perdure, data, id="test", **definition):
-    return perdure.conversation(id, pack=(await upload(perdure, data))["digest"], **definition)
+    return perdure.conversation(
+        id, pack=(await perdure.client.upload_pack(data)).digest, **definition
+    )
 
 
 def signed(**options):
@@ -63,6 +61,7 @@ async def test_meerkats_teams_run_unchanged(perdure, model, name, helper, models
     assert lead.system != child.system
 
 
+@pytest.mark.slow
 async def test_meerkats_signed_pack_runs_unchanged(perdure, model):
     model.script("Hello.")
     await (await from_pack(perdure, archive_at(meerkat_pack("browser-smoke-pack")))).ask("Hi")
@@ -76,6 +75,7 @@ async def test_the_example_pack_delegates_and_can_change_nothing(perdure, model)
     assert not {"write_file", "bash"} & {name for r in model.requests for name in r.tools}
 
 
+@pytest.mark.slow
 async def test_the_callers_model_overrides_the_whole_teams(perdure, model):
     profiles = {name: {"model": "claude-sonnet-4-6"} for name in ("lead", "helper")}
     model.script(delegation("helper"), "Found it.", "Done.")
@@ -114,25 +114,27 @@ async def test_only_an_admin_lifts_safe_mode_and_can_put_it_back(perdure, model)
     await conversation.ask("Safe")
     with pytest.raises(Forbidden):
         await perdure.service.packs.upload(archive(), Actor(name="sam", role="member"), trust=True)
-    assert not (await upload(perdure, archive(), trust="true"))["safe"]
+    assert not (await perdure.client.upload_pack(archive(), trust=True)).safe
     await conversation.ask("Trusted")
-    assert (await upload(perdure, archive(), trust="false"))["safe"]
+    assert (await perdure.client.upload_pack(archive(), trust=False)).safe
     await conversation.ask("Safe again")
     assert ["bash" in request.tools for request in model.requests] == [False, True, False]
 
 
+@pytest.mark.slow
 async def test_a_signer_is_trusted_for_as_long_as_the_settings_have_the_key(perdure):
     pack = signed(manifest=SHELL)
     with pytest.raises(InvalidMobpack, match="safe mode refuses"):
-        await upload(perdure, pack)
+        await perdure.client.upload_pack(pack)
     await perdure.restart(trusted_signers={"ci": public_key_of(KEY)})
-    uploaded = await upload(perdure, pack)
-    assert (uploaded["signer"], uploaded["safe"]) == ("ci", False)
+    uploaded = await perdure.client.upload_pack(pack)
+    assert (uploaded.signer, uploaded.safe) == ("ci", False)
     await perdure.restart(trusted_signers=None)
     with pytest.raises(InvalidMobpack, match="safe mode refuses"):
-        await perdure.conversation(pack=uploaded["digest"]).create()
+        await perdure.conversation(pack=uploaded.digest).create()
 
 
+@pytest.mark.slow
 async def test_a_snapshot_brings_its_pack_but_not_the_trust_in_it(perdure, model):
     digest = (await perdure.service.packs.upload(archive(), ADMIN, trust=True)).digest
     model.always("Hello.")
@@ -155,16 +157,17 @@ async def test_a_bad_pack_is_refused_at_upload(perdure):
         (archive({"signature.toml": signature, "skills/new.md": "!"}), "changed after signing"),
     ]:
         with pytest.raises(InvalidMobpack, match=message):
-            await upload(perdure, data)
+            await perdure.client.upload_pack(data)
     with pytest.raises(InvalidMobpack, match="no pack has the digest"):
         await perdure.conversation(pack=hashlib.sha256().hexdigest()).create()
     with pytest.raises(InvalidConfig):
         await (await from_pack(perdure, archive(), model="")).create()
 
 
+@pytest.mark.slow
 async def test_an_upload_warns_of_what_this_project_cannot_give(perdure):
     profiles = {"a": {"model": "groq:llama", "tools": {"mcp": ["docs"]}}}
-    models, servers, key = (await upload(perdure, signed(profiles=profiles)))["warnings"]
+    models, servers, key = (await perdure.client.upload_pack(signed(profiles=profiles))).warnings
     assert models == "this project cannot reach groq:llama, so openai:scripted stands in"
     assert servers.endswith(": docs")
     assert "not in trusted_signers" in key

@@ -79,6 +79,18 @@ async def test_a_conversation_moves_to_another_installation_and_carries_on(
     assert model.requests[-2].body == model.requests[-1].body
 
 
+@pytest.mark.slow
+async def test_a_conversation_moves_from_sqlite_to_postgresql(postgres, perdure, model, elsewhere):
+    await perdure.restart(environ={"PERDURE_DATABASE_URL": None})
+    original = await two_turns(perdure, model)
+    await elsewhere.start(environ={"PERDURE_DATABASE_URL": postgres.url})
+    await elsewhere.client.import_snapshot(snapshot := await original.snapshot())
+    assert await elsewhere.conversation("trip").snapshot() == snapshot
+    model.script("On the team's server.")
+    assert (await elsewhere.conversation("trip").ask("Where are you?")).turn == 3
+    assert model.requests[-1].messages[0].text.startswith("What is here?")
+
+
 async def test_a_fork_shares_the_past_and_nothing_after(perdure, model):
     original = await two_turns(perdure, model)
     past = await original.messages()
@@ -111,6 +123,7 @@ async def test_a_copy_remembers_the_ids_of_messages_completions_and_calls(perdur
     assert len({result.call_id for result in await results(fork)}) == 2
 
 
+@pytest.mark.slow
 async def test_a_fork_at_any_message_is_whole_idle_and_can_go_on(perdure, model):
     original = await two_turns(perdure, model)
     past = await original.messages()
@@ -130,6 +143,7 @@ async def test_a_fork_at_any_message_is_whole_idle_and_can_go_on(perdure, model)
     assert outcomes == [cut, ("interrupted", ["unknown"]), cut, whole, cut, whole]
 
 
+@pytest.mark.slow
 async def test_a_fork_at_a_question_can_be_retried_for_another_answer(perdure, model):
     fork = await (await two_turns(perdure, model)).fork(at_message="m2")
     model.script("Any time.")
@@ -138,6 +152,7 @@ async def test_a_fork_at_a_question_can_be_retried_for_another_answer(perdure, m
     assert [message.text for message in (await fork.messages())[-2:]] == ["Thanks", "Any time."]
 
 
+@pytest.mark.slow
 async def test_failed_and_interrupted_turns_are_told_as_they_ended(perdure, model):
     original, gate = perdure.conversation(), Gate()
     model.script(fail(400, "no"), reply("Half", gate))
@@ -153,6 +168,7 @@ async def test_failed_and_interrupted_turns_are_told_as_they_ended(perdure, mode
     assert await told(perdure.conversation(status.id)) == await told(original)
 
 
+@pytest.mark.slow
 async def test_a_summary_goes_only_to_forks_made_after_it(perdure, model):
     original = await two_turns(perdure, model)
     model.script("They looked at an empty folder.")
@@ -218,6 +234,7 @@ async def test_a_snapshot_holds_no_key_token_or_callback_secret(perdure, model):
 
 
 @pytest.mark.perdure(agents=[Agent("guide", instructions="Know the town.", read_only=True)])
+@pytest.mark.slow
 async def test_an_agent_and_a_model_that_are_missing_are_replaced_with_notices(
     perdure, model, elsewhere
 ):
@@ -253,7 +270,7 @@ def damaged(snapshot):
         (b"[" * 100_000, "nested too deeply"),
         (changed("messages"), "messages is missing"),
         (changed("messages", 1), "message 2 .* messages are missing"),
-        (changed("messages", 0, "role", to="system"), "message 1"),
+        (changed("messages", 0, "role", to="system"), "message 1 .* role must be one of"),
         (changed("messages", 4, "id", to="m1"), "message 5 .* another message's"),
         (changed("messages", 4, "id", to="#9"), "message 5 .* id is not valid"),
         (changed("messages", 2, "call_id", to="other"), "message 3 .* result of no call"),
@@ -313,6 +330,7 @@ async def test_any_one_wrong_value_is_refused_or_gives_a_conversation_that_goes_
         assert (await perdure.conversation(id).ask("Go on")).text == "Going on."
 
 
+@pytest.mark.slow
 async def test_an_import_that_fails_at_its_last_write_leaves_nothing_behind(
     perdure, model, monkeypatch
 ):
@@ -328,6 +346,7 @@ async def test_an_import_that_fails_at_its_last_write_leaves_nothing_behind(
     assert await row_counts(perdure) == before
 
 
+@pytest.mark.slow
 async def test_a_snapshot_that_a_windows_shell_saved_is_read(perdure, model):
     original = await two_turns(perdure, model)
     saved = (await original.snapshot()).decode().replace("\n", "\r\n").encode("utf-16")
@@ -335,6 +354,7 @@ async def test_a_snapshot_that_a_windows_shell_saved_is_read(perdure, model):
     assert await perdure.conversation("copy").messages() == await original.messages()
 
 
+@pytest.mark.slow
 async def test_what_could_not_be_imported_is_not_exported(perdure, model, monkeypatch):
     original = await two_turns(perdure, model)
     monkeypatch.setattr(limits, "SNAPSHOT_MESSAGES", 5)
