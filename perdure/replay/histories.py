@@ -81,13 +81,17 @@ async def _replay(
 
     waiting = iter(results)
     try:
-        replayer = Replayer(workflows=workflows, runtime=_runtime(), build_id="replay")
+        # Debug mode runs workflow code on this thread. That halves the time, and a busy machine
+        # cannot set off the deadlock detector.
+        replayer = Replayer(
+            workflows=workflows, runtime=_runtime(), build_id="replay", debug_mode=True
+        )
         async with replayer.workflow_replay_iterator(each()) as replayed:
             async for result in replayed:
                 next(waiting).set_result(result.replay_failure)
     except Exception as error:
-        for result_of_later in waiting:
-            result_of_later.set_result(error)
+        for unfinished in waiting:
+            unfinished.set_exception(error)
 
 
 @cache

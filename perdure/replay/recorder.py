@@ -14,6 +14,7 @@ from perdure.core.errors import InvalidConfig, TooLarge
 from perdure.core.messages import MESSAGE, AssistantMessage, Message, ToolMessage, UserMessage
 from perdure.core.model import Brief, ToolSpec
 from perdure.core.record import now
+from perdure.core.task_tools import TASK_TOOLS
 from perdure.providers.attachments import read_attachment
 from perdure.replay.prompts import prompts_of
 from perdure.replay.recording import (
@@ -69,7 +70,7 @@ class Recorder:
             briefs=self._briefs,
             files=self._files,
             packs=self._packs,
-            histories=tuple(sorted(self._histories, key=lambda run: run.events[0]["event_time"])),
+            histories=tuple(sorted(self._histories, key=_span)),
         )
 
     async def _add(self, conversation: Conversation, above: ModeAt | None) -> None:
@@ -151,7 +152,8 @@ class Recorder:
         tools: dict[str, ToolSpec] = {}
         for message in messages:
             if isinstance(message, AssistantMessage) and message.brief in self._briefs:
-                offered = {spec.name: spec for spec in self._briefs[message.brief].tools}
+                specs = self._briefs[message.brief].tools
+                offered = {spec.name: spec for spec in specs if spec.name not in TASK_TOOLS}
                 tools |= {c.call_id: offered[c.name] for c in message.calls if c.name in offered}
         conversation = view.conversation
         events = await _all(view.events, conversation.cursor, lambda e: "permission" in e.type)
@@ -190,6 +192,10 @@ class Recorder:
                 f"the recording would be over the limit of {RECORDING_BYTES:,} bytes; "
                 "record a shorter conversation"
             )
+
+
+def _span(run: History) -> tuple[str, str]:
+    return run.events[0]["event_time"], run.events[-1]["event_time"]
 
 
 async def _all(

@@ -209,7 +209,10 @@ def parse_recording(data: bytes, name: object) -> Recording:
             f"{VERSION}; upgrade perdure"
         )
     try:
+        _line(document).encode()
         return Recording.model_validate(document)
+    except (UnicodeError, RecursionError):
+        raise refusal("it has broken Unicode, or is nested too deeply") from None
     except ValidationError as error:
         raise refusal(explain(error)) from None
 

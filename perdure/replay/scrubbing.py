@@ -82,11 +82,14 @@ class Scrubber:
             return value
         if "json" in value:
             scrub = self.everything if by_hand else self.record
-            return value | {"json": scrub(value["json"])}
+            kept = _without_labels(value["json"]) if self._redactors else value["json"]
+            return value | {"json": scrub(kept)}
         # The signals that perdure sends itself are named after classes.
         by_hand |= not value.get("signal_name", "A")[:1].isupper()
         scrubbed = {}
         for key, item in value.items():
+            if key == "user_metadata" and self._redactors:
+                continue
             if key in ("text", "message", "reason", "cause") and _is_prose(item):
                 item = self.text(item)
             elif key not in _THE_SDKS_OWN:
@@ -103,6 +106,17 @@ class Scrubber:
             for label, path in self._places.items():
                 value = value.replace(label, str(path))
         return value
+
+
+def _without_labels(value: Any) -> Any:
+    """Labels for the Temporal UI are cut short, maybe in the middle of what a hook looks for."""
+    if isinstance(value, list):
+        return [_without_labels(item) for item in value]
+    if isinstance(value, dict):
+        return {
+            k: "" if k in ("summary", "title") else _without_labels(v) for k, v in value.items()
+        }
+    return value
 
 
 def _is_fixed(key: str, record: dict[str, Any]) -> bool:

@@ -80,19 +80,25 @@ class Perdure:
         self,
         *,
         tools: Sequence[Tool] | None = None,
-        agents: Sequence[Agent] | None = None,
+        agents: Sequence[Agent] | Mapping[str, Any] | None = None,
         files: Mapping[str, str | bytes] | None = None,
         environ: Mapping[str, str | None] | None = None,
         **settings: Any,
     ) -> None:
         """Change the project, from its next start. None removes a setting or a variable.
 
-        `tools` and `agents` exist only in this process. Spawned ones need `tool_modules`.
+        Tools and `Agent` objects exist only in this process: spawned ones need `tool_modules`.
+        `agents` may also be the setting of that name.
         """
         self._tools = self._tools if tools is None else tools
-        self._agents = self._agents if agents is None else agents
+        if isinstance(agents, Mapping):
+            settings["agents"] = agents
+        elif agents is not None:
+            self._agents = agents
         if "providers" in settings:
-            settings["providers"] = self.model.providers | (settings["providers"] or {})
+            own, given = self.model.providers, settings["providers"] or {}
+            tables = {name: own.get(name, {}) | dict(table) for name, table in given.items()}
+            settings["providers"] = own | tables
         if settings.get("model"):
             self._environ.pop("PERDURE_MODEL", None)
         self._options = _laid_over(self._options, settings)

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from threading import Lock
-from typing import TypeVar
+from typing import Any, TypeVar, overload
 
 T = TypeVar("T")
 PATIENCE = 60.0
@@ -76,9 +76,11 @@ class Gate:
             raise
 
 
-async def eventually(
-    condition: Callable[[], Awaitable[T | None] | T | None], timeout: float = PATIENCE
-) -> T:
+@overload
+async def eventually(condition: Callable[[], Awaitable[T]], timeout: float = PATIENCE) -> T: ...
+@overload
+async def eventually(condition: Callable[[], T], timeout: float = PATIENCE) -> T: ...
+async def eventually(condition: Callable[[], Any], timeout: float = PATIENCE) -> Any:
     """Ask until the answer is true, and return it. A failed `assert` counts as not yet."""
     deadline = time.monotonic() + timeout
     delay = 0.005
@@ -86,7 +88,7 @@ async def eventually(
         failure = None
         try:
             answer = condition()
-            value: T | None = await answer if inspect.isawaitable(answer) else answer
+            value = await answer if inspect.isawaitable(answer) else answer
         except AssertionError as error:
             value, failure = None, error
         if value:

@@ -1,6 +1,8 @@
 """What a recording holds, and what it leaves out."""
 
 import json
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -9,9 +11,11 @@ from perdure.replay.recording import parse_recording
 from perdure.surfaces.client import Client
 from perdure.testing import call
 from tests.support.files import pdf, upload
+from tests.support.packs import archive
 from tests.support.shop import replay_in
-from tests.support.stories import asked, idle, workflow_of
+from tests.support.stories import asked, idle, settled, workflow_of
 
+MCP_SHOP = [sys.executable, str(Path(__file__).parents[1] / "support" / "mcp_shop.py")]
 REDACTOR = """
 import re
 from perdure import redactor
@@ -126,3 +130,67 @@ async def test_it_has_nothing_of_a_destroyed_conversation_with_the_same_id(perdu
 
     assert json.loads(data)["histories"]
     assert b"forgotten" not in data
+
+
+@pytest.mark.perdure(
+    files={"privacy.py": REDACTOR.replace('"Ada Byron", "[name]"', '"[a-z0-9]", "x"')},
+    tool_modules=["privacy.py"],
+    mode="auto",
+)
+async def test_a_redactor_that_takes_nearly_everything_leaves_it_replayable(perdure, model):
+    model.script("Dug.", when="dig")
+    delegate = call("background_task", description="d", prompt="dig", agent="general", sync=True)
+    model.script(delegate, call("bash", command="echo private", background=True))
+    model.always("Noted.")
+    await perdure.conversation().ask("Go")
+    await settled(perdure.conversation())
+
+    data = await perdure.record()
+
+    assert b"private" not in data
+    assert (await replay_in(perdure.folder, data)).divergence is None
+
+
+async def test_verdicts_replay_under_the_mode_that_was_in_force(perdure, model):
+    conversation = perdure.conversation(mode="read-only")
+    model.script(*[call("write_file", path="a", content="a"), "Tried."] * 2)
+    model.script(call("edit_file", path="a", old="a", new="b"))
+    model.script(call("write_file", path="perdure.toml", content=""))
+    await conversation.ask("Write")
+    await conversation.change(mode="auto")
+    await conversation.ask("Write")
+    await conversation.send("Change the settings")
+    await asked(conversation)
+
+    data = await perdure.record()
+
+    verdicts = [(each.mode, each.action) for each in parse_recording(data, "it").permissions]
+    assert verdicts == [("read-only", "refuse"), *[("auto", "allow")] * 2, ("auto", "ask")]
+    assert (await replay_in(perdure.folder, data)).divergence is None
+
+
+async def test_it_carries_its_pack(perdure, model):
+    pack = await perdure.client.upload_pack(archive({"skills/tone.md": "Be terse."}))
+    model.script("Hi.")
+    await perdure.conversation(pack=pack.digest).ask("Hello")
+    assert "Be terse." in model.requests[0].system
+
+    assert (await replay_in(perdure.folder, await perdure.record())).divergence is None
+
+
+@pytest.mark.slow
+@pytest.mark.perdure(mode="auto", mcp={"shop": {"command": MCP_SHOP}})
+async def test_replay_starts_no_mcp_server_unless_its_tool_is_live(perdure, model):
+    model.script(call("shop__add", a=1, b=2), "Three.")
+    await perdure.conversation().ask("Add")
+    data = await perdure.record()
+    assert (await replay_in(perdure.folder, data, live_tools=["shop__add"])).divergence is None
+
+    trap = {"command": ["touch", str(perdure.folder / "started")]}
+    perdure.configure(mcp={"shop": trap})
+    assert (await replay_in(perdure.folder, data)).divergence is None
+    perdure.configure(mode="read-only")
+    assert "+refuse" in str((await replay_in(perdure.folder, data)).divergence)
+    perdure.configure(mcp={"shop": trap | {"tool_risks": {"add": "read"}}})
+    assert (await replay_in(perdure.folder, data)).divergence is None
+    assert not (perdure.folder / "started").exists()

@@ -126,6 +126,7 @@ def edited(change):
         (lambda data: b"", "not valid JSON"),
         (lambda data: b"[" * 100_000, "nested too deeply"),
         (lambda data: b'{"events": []}', "not a recording"),
+        (lambda data: data.replace(b"admin", rb"\ud800"), "broken Unicode"),
         (edited(lambda d: d.update(version=2)), "version 2.*upgrade perdure"),
         (edited(lambda d: d.pop("histories")), "histories: Field required"),
         (edited(lambda d: d["briefs"].clear()), "brief .* is missing"),

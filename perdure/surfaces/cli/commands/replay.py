@@ -1,5 +1,6 @@
 """`perdure replay`."""
 
+import logging
 import os
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
@@ -58,6 +59,8 @@ async def replay(
             "--update and --live-tools go with neither --running nor --histories-only"
         )
     paths = [path for given in files or () for path in _recordings_in(given)]
+    # The SDK would log, with a traceback, each failure that is about to be shown as a diff.
+    logging.getLogger("temporalio").setLevel(logging.CRITICAL)
     settings = load_settings(Path.cwd(), os.environ)
     async with aclosing(Catalog.load(settings)) as catalog:
         replayer = Replayer(settings, catalog, live_tools=live, histories_only=histories_only)

@@ -1,0 +1,327 @@
+"""The conversations of the corpus. Between them they take every path through the workflows."""
+
+import asyncio
+from contextlib import closing
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
+
+from perdure.testing import Gate, call, eventually, fail, reply
+from perdure.testing.listener import Listener
+from tests.support.stories import asked, emitted, events_of, idle, run_closed, settled, workflow_of
+
+STORIES = {}
+PACED = {"chat": {"requests_per_minute": 0.1}}
+
+
+def story(agent, **settings):
+    def register(tell):
+        STORIES[tell.__name__.replace("_", "-")] = tell, agent, settings
+        return tell
+
+    return register
+
+
+def delegate(prompt, **more):
+    return call("background_task", description=prompt, prompt=prompt, agent="plain", **more)
+
+
+async def started(conversation, count):
+    async def has_started():
+        return len(await events_of(conversation, "tool_started")) >= count
+
+    await eventually(has_started)
+
+
+async def reset(perdure, conversation, *, to_task):
+    handle = await workflow_of(perdure, conversation)
+    history = await handle.fetch_history()
+    tasks = [e for e in history.events if e.HasField("workflow_task_completed_event_attributes")]
+    await perdure.temporal.workflow_service.reset_workflow_execution(
+        ResetWorkflowExecutionRequest(
+            namespace=perdure.temporal.namespace,
+            workflow_execution=WorkflowExecution(workflow_id=handle.id),
+            workflow_task_finish_event_id=tasks[to_task - 1].event_id,
+            request_id="reset",
+        )
+    )
+
+
+@story("plain", idle_seconds=0.2)
+async def calls_then_closing_and_reopening(perdure, model, conversation):
+    model.script([call("peek"), call("peek"), call("act")], call("stare"), "Done.", "Again.")
+    await conversation.ask("Work")
+    await run_closed(perdure, conversation)
+    await conversation.ask("More")
+
+
+@story("plain")
+async def steering_and_queueing(perdure, model, conversation):
+    gate = Gate()
+    model.script(reply("First.", hold=gate), "Steered.", "Queued.")
+    await conversation.send("One")
+    await gate.reached()
+    await conversation.send("Two")
+    await conversation.send("Three", if_busy="queue")
+    gate.open()
+
+
+@story("plain", model_attempts=2)
+async def model_failures_and_compaction(perdure, model, conversation):
+    model.always("They talked.", when=lambda request: not request.tools)
+    model.script(fail(), fail(), "At last. " * 200, "Yes. " * 200, "Shorter now.")
+    await conversation.send("Try")
+    await idle(conversation)
+    await conversation.retry()
+    await idle(conversation)
+    await conversation.ask("Sure?")
+    await conversation.compact()
+    await idle(conversation)
+    await conversation.ask("And now?")
+
+
+@story("plain", mode="ask", approval_seconds=2)
+async def approvals(perdure, model, conversation):
+    model.script(call("act"), call("act"), call("act"), "Done.")
+    await conversation.send("Act")
+    await conversation.approve((await asked(conversation)).call_id)
+    handle = await workflow_of(perdure, conversation)
+    await handle.signal("deny", {"call_id": (await asked(conversation)).call_id})
+    await handle.signal("completion", "malformed")
+
+
+@story("plain")
+async def interrupts(perdure, model, conversation):
+    gate = Gate()
+    model.script(reply("Half", gate), call("hang"), fail(429, retry_after=600))
+    for text, moment in [
+        ("Stream", gate.reached),
+        ("Hang", lambda: started(conversation, 1)),
+        ("Back off", lambda: emitted(conversation, "model_retry")),
+    ]:
+        await conversation.send(text)
+        await moment()
+        await conversation.interrupt()
+        await idle(conversation)
+
+
+@story("plain", providers=PACED, model="chat:scripted", host_seconds=3)
+async def waiting_for_a_rate_limit(perdure, model, conversation):
+    model.always(call("peek"))
+    await conversation.send("Wait in line")
+    handle = await workflow_of(perdure, conversation)
+    first = (await handle.describe()).run_id
+
+    async def has_renewed():
+        return (await handle.describe()).run_id != first
+
+    await eventually(has_renewed)
+    await conversation.interrupt()
+
+
+@story("plain", providers=PACED, model="chat:scripted")
+async def interrupt_of_an_activity_that_has_not_started(perdure, model, conversation):
+    model.always(call("peek"))
+    await conversation.send("Wait in line")
+    handle = await workflow_of(perdure, conversation)
+
+    async def is_in_line():
+        pending = (await handle.describe()).raw_description.pending_activities
+        return model.requests and any(not each.HasField("last_started_time") for each in pending)
+
+    await emitted(conversation, "iteration_end")
+    await eventually(is_in_line)
+    await conversation.interrupt()
+
+
+@story("plain", heartbeat_seconds=1)
+async def lost_worker(perdure, model, conversation):
+    model.script(call("hang"), "Unknown.")
+    await conversation.send("Hang")
+    await started(conversation, 1)
+    await perdure.crash_worker()
+    await perdure.start_worker()
+
+
+@story("plain", run_iterations=1)
+async def continue_as_new(perdure, model, conversation):
+    model.script(call("peek"), call("act"), "Done.")
+    await conversation.ask("Work")
+
+
+@story("plain")
+async def cancel_by_an_operator(perdure, model, conversation):
+    gate = Gate()
+    model.script(reply(hold=gate))
+    await conversation.send("Think")
+    await gate.reached()
+    await (await workflow_of(perdure, conversation)).cancel()
+
+
+@story("plain")
+async def reset_by_an_operator(perdure, model, conversation):
+    model.script(call("act"), "Done.", "Still here.")
+    await conversation.ask("Act")
+    await reset(perdure, conversation, to_task=2)
+    await conversation.ask("There?")
+
+
+@story("plain", mode="ask")
+async def interrupt_that_a_new_run_finds(perdure, model, conversation):
+    model.script(call("act"))
+    await conversation.send("Act")
+    await asked(conversation)
+    await perdure.stop_worker()
+    await conversation.interrupt()
+    await reset(perdure, conversation, to_task=1)
+    await perdure.start_worker()
+
+
+@story("plain")
+async def log_that_is_ahead_of_the_run(perdure, model, conversation):
+    gate = Gate()
+    model.script(call("outsource"), reply(hold=gate))
+    model.always("Caught up.")
+    await conversation.send("Work")
+    await gate.reached()
+    async with perdure.service.runtime.store.log(conversation.id) as log:
+        log.conversation.step += 2
+    await idle(conversation)
+    await conversation.cancel()
+
+
+@story("plain", reconcile_seconds=0.5)
+async def outside_task(perdure, model, conversation):
+    model.script(call("outsource"), "Started.", "It is done.")
+    await conversation.ask("Outsource")
+    handle = await workflow_of(perdure, conversation)
+
+    async def has_checked():
+        events = (await handle.fetch_history()).events
+        return any(event.HasField("timer_fired_event_attributes") for event in events)
+
+    await eventually(has_checked)
+    [task] = await conversation.tasks()
+    await conversation.complete(task.task_id)
+
+
+@story("waiter")
+async def question_and_timer(perdure, model, conversation):
+    model.script(call("ask_user", question="When?"), call("wake_me", after_seconds=1))
+    model.always("Very well.")
+    await conversation.send("Remind me")
+    await conversation.answer((await asked(conversation)).call_id, "Soon")
+
+
+@story("boss")
+async def subagents(perdure, model, conversation):
+    def go_on(request):
+        session = request.last.text.partition("session_id:")[2].split()[0]
+        return delegate("Dig deeper", sync=True, session_id=session)
+
+    gate = Gate()
+    model.always("Dug.", when="Dig")
+    model.script(reply(hold=gate), when="Stall")
+    model.script(delegate("Dig", sync=True), go_on, delegate("Stall"))
+    model.always("Noted.")
+    await conversation.ask("Delegate")
+    await gate.reached()
+    stalled = perdure.conversation((await conversation.tasks())[-1].subagent_id)
+    await (await workflow_of(perdure, stalled)).terminate()
+
+
+@story("shell")
+async def shell_jobs(perdure, model, conversation):
+    model.script(*(call("bash", command=c, background=True) for c in ("true", *["sleep 600"] * 2)))
+    model.always("Noted.")
+    await conversation.ask("Start jobs")
+    _, stopped, cancelled = await conversation.tasks()
+    await conversation.cancel(stopped.task_id)
+    watcher = f"{(await conversation.status()).workflow_id}/{cancelled.task_id}"
+    await perdure.temporal.get_workflow_handle(watcher).cancel()
+
+
+@story("shell", host="first", host_seconds=0.5, heartbeat_seconds=1)
+async def host_that_is_gone(perdure, model, conversation):
+    model.script(call("bash", command="sleep 600", background=True), "Started.")
+    await conversation.ask("Start a job")
+    await perdure.restart(host="second")
+    model.script(call("bash", command="true"))
+    model.always("Noted.")
+    await conversation.ask("Run this")
+    await conversation.cancel()
+
+
+@story("plain")
+async def schedule(perdure, model, conversation):
+    model.always("Tick.")
+    await conversation.create()
+    added = await perdure.client.add_schedule(conversation.id, "Tick", every_seconds=86400)
+
+    async def listed():
+        schedules = await perdure.temporal.list_schedules()
+        return [s.id async for s in schedules if s.id.startswith(perdure.settings.name)]
+
+    await perdure.temporal.get_schedule_handle((await eventually(listed))[0]).trigger()
+    await model.received(1)
+    await perdure.client.remove_schedule(added.id)
+
+
+@story("plain")
+async def webhook(perdure, model, conversation):
+    posts = []
+
+    async def receive(exchange):
+        posts.append(exchange)
+        exchange.send_json(200, {})
+
+    with closing(Listener(receive, 0)) as receiver:
+        await perdure.restart(
+            webhook={"url": f"http://127.0.0.1:{receiver.port}/"},
+            environ={"PERDURE_WEBHOOK_SECRET": "whsec_" + "c2VjcmV0" * 4},
+        )
+        model.script("Hello.")
+        await conversation.ask("Hello")
+        await eventually(lambda: posts)
+        query = "WorkflowType = 'perdure.Webhook' AND ExecutionStatus = 'Completed'"
+
+        async def has_finished():
+            return (await perdure.temporal.count_workflows(query)).count
+
+        await eventually(has_finished)
+
+
+@story("shell")
+async def destruction(perdure, model, conversation):
+    model.script(call("bash", command="true"), "Done.", "Hello.")
+    doomed = perdure.conversation("doomed", agent="shell")
+    await doomed.ask("Leave something behind")
+    workflow_id = (await doomed.status()).workflow_id
+    await doomed.destroy()
+    late = await perdure.temporal.start_workflow(
+        "perdure.Conversation",
+        id=workflow_id,
+        task_queue=perdure.service.runtime.task_queue,
+    )
+    await late.result()
+    await conversation.ask("Hello")
+
+
+@story("shell", mode="ask")
+async def long_history(perdure, model, conversation):
+    """Told on a server that calls a history long when it is short."""
+    model.script(call("bash", command="true"), "Done.")
+    await conversation.send("Run")
+    request = await asked(conversation)
+    handle = await workflow_of(perdure, conversation)
+
+    async def lengthen():
+        run = (await handle.describe()).run_id
+        while (await handle.describe()).run_id == run:
+            await handle.signal("CallDecided", {})
+            await asyncio.sleep(0.05)
+
+    await lengthen()
+    await conversation.approve(request.call_id)
+    await settled(conversation)
+    await lengthen()
