@@ -6,6 +6,7 @@ import json
 import random
 import time
 from collections.abc import Callable, Mapping
+from ssl import PROTOCOL_TLS_CLIENT, SSLContext
 from typing import Any
 from urllib.parse import quote
 
@@ -42,11 +43,15 @@ class Transport:
         self._locate = locate
         self._locating = asyncio.Lock()
         self._has_answered = locate is not None
+        url = httpx2.URL(self.address.url)
+        is_local = _is_loopback(url.host)
         self._http = httpx2.AsyncClient(
             timeout=_TIMEOUT,
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=64),
             # A proxy cannot reach our loopback, and must not see its token.
-            trust_env=not _is_loopback(httpx2.URL(self.address.url).host),
+            trust_env=not is_local,
+            # Loading certificates takes longer than most commands. This context trusts none.
+            verify=SSLContext(PROTOCOL_TLS_CLIENT) if is_local and url.scheme == "http" else True,
         )
 
     async def aclose(self) -> None:
