@@ -43,9 +43,12 @@ class Answered:
 Outcome = Answered | Compacted | ModelError
 
 
-def measured(model: str, outcome: Outcome | None, started_at: datetime) -> list[RequestDone]:
+def measured(
+    occasion: Occasion, outcome: Outcome | None, started_at: datetime
+) -> list[RequestDone]:
     """The request that led to this outcome, if one did. None means that it was halted."""
-    request = RequestDone(model=model, started_at=started_at)
+    in_turn = occasion.conversation.open_turn is not None
+    request = RequestDone(model=occasion.model, in_turn=in_turn, started_at=started_at)
     match outcome:
         case Answered(reply):
             return [replace(request, usage=reply.usage, finish=reply.finish)]

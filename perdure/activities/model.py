@@ -66,7 +66,7 @@ class ModelCalls:
             occasion = await self._occasion(log.conversation, agent, fresh)
             asked_at = now()
             outcome = await self._ask(occasion, start, halted)
-            requests = measured(occasion.model, outcome, asked_at)
+            requests = measured(occasion, outcome, asked_at)
 
         async with store.log(step.conversation) as log:
             if known := _concluded(log.conversation, step):

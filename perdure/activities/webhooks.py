@@ -41,11 +41,12 @@ class Webhooks:
         self._tls: ssl.SSLContext | None = None
 
     async def post(self, post: Post) -> bool:
-        """False if there is no longer anything to post, or anywhere to post it."""
+        """False if the event has gone with its conversation."""
         runtime = self._runtime
-        receiver = webhook_receiver(runtime.settings)
-        body = await self._body(receiver, post) if receiver else None
-        if receiver is None or body is None:
+        if (receiver := webhook_receiver(runtime.settings)) is None:
+            # In the middle of a rollout, the next attempt may reach a worker that has it.
+            raise self._failure(post, _NotTaken("is not in this worker's settings"))
+        if (body := await self._body(receiver, post)) is None:
             return False
         place = runtime.name, post.conversation_id, post.cursor, post.at
         try:

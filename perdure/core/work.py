@@ -35,6 +35,8 @@ class TurnDone(_Work):
 @dataclass(frozen=True, kw_only=True)
 class RequestDone(_Work):
     model: str
+    in_turn: bool
+    """A compaction can be asked for between turns."""
     purpose: Literal["reply", "compaction"] = "reply"
     usage: Usage = field(default_factory=Usage)
     finish: Finish | None = None

@@ -29,7 +29,10 @@ async def scrape(runtime: Runtime, *, whole_project: bool) -> bytes:
     gauges, temporal = await asyncio.gather(_from_store(runtime, whole_project), _answers(runtime))
     meaning = "Whether this process reaches it"
     up = split("dependency_up", meaning, "dependency", store=gauges is not None, temporal=temporal)
-    own = runtime.metrics.registry.collect()
+    own = list(runtime.metrics.registry.collect())
+    for family in own:
+        # These would double the series. The library's switch for them is process-wide.
+        family.samples = [each for each in family.samples if not each.name.endswith("_created")]
     return generate_latest(_Readings([*own, *(gauges or ()), up]))
 
 

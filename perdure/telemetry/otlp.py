@@ -10,6 +10,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 
 from perdure.store.log import Log, microseconds
 from perdure.telemetry.spans import Span, span_of
@@ -48,7 +49,7 @@ class Traces:
             span = span_of(log.conversation, work)
             # A parent ends after its children, so each of them makes the root's choice afresh.
             choice = self._provider.sampler.should_sample(Context(), span.trace_id, span.name)
-            if choice.decision.is_sampled():
+            if choice.decision is Decision.RECORD_AND_SAMPLE:
                 self._send(span, work.started_at, max(work.started_at, work.ended_at))
 
     def _send(self, span: Span, start: datetime, end: datetime) -> None:

@@ -67,12 +67,11 @@ def _request(conversation: Conversation, request: RequestDone) -> Span:
             "perdure.cost_usd": usage.cost_usd,
         }
     key = conversation.uid, "request", conversation.requests
-    between_turns = request.purpose == "compaction" and not conversation.open_turn
     return Span(
         f"chat {request.model.partition(':')[2]}",
-        _trace_id(*key) if between_turns else _trace_id(conversation.root_turn),
+        _trace_id(conversation.root_turn) if request.in_turn else _trace_id(*key),
         _span_id(*key),
-        None if between_turns else _turn_id(conversation),
+        _turn_id(conversation) if request.in_turn else None,
         _common(conversation, "chat") | _model(request.model) | attributes,
         request.failure,
         is_client=True,
