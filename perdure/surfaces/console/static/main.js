@@ -25,12 +25,8 @@ const SHORTCUTS = {
 function Console() {
   const signedInAs = useCell(token);
   return signedInAs
-    ? html`
-        <${SignedIn} key=${signedInAs} />
-      `
-    : html`
-        <${SignIn} />
-      `;
+    ? html`<${SignedIn} key=${signedInAs} />`
+    : html`<${SignIn} />`;
 }
 
 function SignedIn() {
@@ -42,9 +38,7 @@ function SignedIn() {
     document.title = waiting ? `(${waiting}) perdure` : "perdure";
   }, [waiting]);
   if (!me)
-    return html`
-      <main class="centred"><${Problem} error=${error} /></main>
-    `;
+    return html`<main class="centred"><${Problem} error=${error} /></main>`;
 
   const id = place.get("c");
   const page = id ? "conversation" : (["inbox", "new"].find((name) => place.has(name)) ?? "home");
@@ -55,24 +49,9 @@ function SignedIn() {
           Skip the list
         </button>
         <${Sidebar} page=${page} current=${id} waiting=${waiting} />
-        ${
-          page === "conversation" &&
-          html`
-            <${Conversation} key=${id} id=${id} />
-          `
-        }
-        ${
-          page === "inbox" &&
-          html`
-            <${Inbox} entries=${inbox} />
-          `
-        }
-        ${
-          (page === "new" || page === "home") &&
-          html`
-            <${Start} />
-          `
-        }
+        ${page === "conversation" && html`<${Conversation} key=${id} id=${id} />`}
+        ${page === "inbox" && html`<${Inbox} entries=${inbox} />`}
+        ${(page === "new" || page === "home") && html`<${Start} key=${page} />`}
       </div>
     <//>
   `;
@@ -93,8 +72,6 @@ addEventListener("keydown", (event) => {
 addEventListener("hashchange", followSignInLink);
 await followSignInLink();
 render(
-  html`
-    <${Console} />
-  `,
+  html`<${Console} />`,
   document.body,
 );

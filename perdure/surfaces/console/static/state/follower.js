@@ -29,7 +29,6 @@ const EMPTY = {
 
 export class Follower extends Cell {
   #cursor = 0; // Every event up to here has been applied.
-  #draftEndedAt = 0;
   #stopped = false;
   #stream = null;
   #lookAgain = false;
@@ -117,15 +116,18 @@ export class Follower extends Cell {
 
     // Events are read last, so a reply is never in the transcript while its draft still shows.
     const fresh = await this.#messagesAfter(this.value.messages.at(-1)?.position);
-    const { events } = await read(pathOf(this.id, "events"), { after: this.#cursor });
-    for (const event of events) this.#apply(event);
+    const events = await this.#eventsAfter(this.#cursor, status.cursor);
+    const missed = events.filter(({ cursor }) => cursor > this.#cursor);
+    // A stream that has not said that a draft ended may still add to it, so a new one takes over.
+    if (missed.some(({ type }) => ENDS_A_DRAFT.includes(type))) this.#stream?.abort();
+    for (const event of missed) this.#apply(event);
     this.#update({ status, messages: [...this.value.messages, ...fresh], problem: null });
   }
 
   async #openAtTheEnd(status) {
     const page = await read(pathOf(this.id, "messages"), { before: "end", limit: PAGE });
     this.#stream?.abort();
-    this.#cursor = this.#draftEndedAt = status.cursor;
+    this.#cursor = status.cursor;
     this.set({ ...EMPTY, status, messages: page.messages, earlier: page.next });
   }
 
@@ -134,6 +136,12 @@ export class Follower extends Cell {
     return page.next
       ? [...page.messages, ...(await this.#messagesAfter(page.next))]
       : page.messages;
+  }
+
+  async #eventsAfter(after, atLeastTo) {
+    const { events, cursor } = await read(pathOf(this.id, "events"), { after });
+    const isEnough = cursor >= atLeastTo || !events.length;
+    return isEnough ? events : [...events, ...(await this.#eventsAfter(cursor, atLeastTo))];
   }
 
   /** A hidden tab gives up its stream, since a browser has only six connections to a server. */
@@ -145,13 +153,11 @@ export class Follower extends Cell {
 
   async #listen() {
     const stream = (this.#stream = new AbortController());
-    let position = this.#cursor;
     try {
-      for await (const event of streamEvents(this.id, position, stream.signal)) {
+      for await (const event of streamEvents(this.id, this.#cursor, stream.signal)) {
         if (stream.signal.aborted) break;
-        if (event.type in DRAFT_PARTS) this.#extendDraft(event, position);
+        if (event.type in DRAFT_PARTS) this.#extendDraft(event);
         if (!event.cursor) continue;
-        position = event.cursor;
         this.#apply(event);
         this.#lookSoon();
       }
@@ -166,24 +172,19 @@ export class Follower extends Cell {
     if (event.cursor !== this.#cursor + 1) return;
     this.#cursor = event.cursor;
     if (!ENDS_A_DRAFT.includes(event.type)) return;
-    this.#draftEndedAt = event.cursor;
-    const { draft, replies } = this.value;
     const isReply = event.type === "assistant_message";
+    const reply = isReply ? [{ ...event, id: event.message_id, role: "assistant" }] : [];
     this.#update({
-      draft: draft?.position >= event.cursor ? draft : null,
-      replies: isReply
-        ? [...replies, { ...event, id: event.message_id, role: "assistant" }]
-        : replies,
+      draft: null,
+      replies: [...this.value.replies, ...reply],
       retry: event.type === "model_retry" ? event : null,
     });
   }
 
-  #extendDraft({ type, text, offset, attempt }, position) {
-    if (position < this.#draftEndedAt) return; // The stream lags behind what polling has found.
+  #extendDraft({ type, text, offset, attempt }) {
     const held = this.value.draft;
     const draft = held?.attempt === attempt ? held : { text: "", reasoning: "", attempt };
     const part = DRAFT_PARTS[type];
-    const extended = { ...draft, position, [part]: (offset ? draft[part] : "") + text };
-    this.#update({ draft: extended, retry: null });
+    this.#update({ draft: { ...draft, [part]: (offset ? draft[part] : "") + text }, retry: null });
   }
 }

@@ -17,9 +17,7 @@ export function Attachments({ list }) {
   return html`
     <div class="attachments">
       ${list.map(
-        (each) => html`
-          <${Attachment} ...${each} />
-        `,
+        (each) => html`<${Attachment} ...${each} />`,
       )}
     </div>
   `;
@@ -52,12 +50,7 @@ function Attachment({ name, media_type, digest, size }) {
 
   return html`
     <button class="attachment" title="Download" onClick=${() => run(download)}>
-      ${
-        picture &&
-        html`
-          <img src=${picture} alt=${visible(name)} />
-        `
-      }
+      ${picture && html`<img src=${picture} alt=${visible(name)} />`}
       <span>
         <${Icon} name="file" />
         <span>${name}</span>

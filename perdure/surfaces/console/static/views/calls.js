@@ -7,6 +7,7 @@ import { Attachments } from "./attachments.js";
 import { Icon, Mark } from "./parts.js";
 
 const TELLING_ARGUMENTS = ["command", "pattern", "path", "description", "question", "task_id"];
+export const WRITES = ["write_file", "edit_file"];
 const COLOURED_LINES = 3000;
 
 /** Its body is built only while it is open, since most never are. */
@@ -18,12 +19,7 @@ export function Fold({ summary, children, ...rest }) {
         ${summary}
         <${Icon} name="chevron" />
       </summary>
-      ${
-        open &&
-        html`
-          <div class="unfolded">${children}</div>
-        `
-      }
+      ${open && html`<div class="unfolded">${children}</div>`}
     </details>
   `;
 }
@@ -36,34 +32,14 @@ export function Call({ call, result, standing }) {
     <${Mark} status=${status} />
     <code>${name}</code>
     <span class="subject">${subjectOf(values)}</span>
-    ${
-      !["ok", "running"].includes(status) &&
-      html`
-        <small>${status}</small>
-      `
-    }
+    ${!["ok", "running"].includes(status) && html`<small>${status}</small>`}
   `;
   return html`
     <${Fold} class="call" summary=${summary}>
       <${Change} name=${name} values=${values} />
-      ${
-        result &&
-        html`
-          <pre class="output" tabindex="0">${result.text}</pre>
-        `
-      }
-      ${
-        result &&
-        html`
-          <${Attachments} list=${result.attachments} />
-        `
-      }
-      ${
-        subagent &&
-        html`
-          <a href=${linkTo(subagent)}>Open the subagent</a>
-        `
-      }
+      ${result && html`<pre class="output" tabindex="0">${result.text}</pre>`}
+      ${result && html`<${Attachments} list=${result.attachments} />`}
+      ${subagent && html`<a href=${linkTo(subagent)}>Open the subagent</a>`}
     <//>
   `;
 }
@@ -75,18 +51,14 @@ function subjectOf(values) {
 
 function Change({ name, values }) {
   const { path, old, new: fresh, content } = values;
-  const [removed, added] = { edit_file: [old, fresh], write_file: ["", content] }[name] ?? [];
-  if (typeof removed !== "string" || typeof added !== "string") {
-    return html`
-      <${Arguments} name=${name} values=${values} />
-    `;
+  const [removed, added] = name === "edit_file" ? [old, fresh] : ["", content];
+  if (!WRITES.includes(name) || typeof removed !== "string" || typeof added !== "string") {
+    return html`<${Arguments} name=${name} values=${values} />`;
   }
   const marked = (sign, text) =>
     (text ? text.replace(/\n$/, "").split("\n") : []).map((line) => sign + line);
-  const lines = [`@@ ${path}`, ...marked("-", removed), ...marked("+", added)];
-  return html`
-    <${Diff} text=${lines.join("\n")} />
-  `;
+  const lines = ["--- ", `+++ b/${path}`, ...marked("-", removed), ...marked("+", added)];
+  return html`<${Diff} text=${lines.join("\n")} />`;
 }
 
 export function Arguments({ name, values }) {
@@ -95,25 +67,17 @@ export function Arguments({ name, values }) {
   const listed = Object.entries(isShell ? others : values);
   const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
   return html`
-    ${
-      isShell &&
-      html`
-        <pre class="command">${command}</pre>
-      `
-    }
-    ${
-      listed.length > 0 &&
-      html`
-        <dl class="arguments">
-          ${listed.map(
-            ([key, value]) => html`
-              <dt>${key}</dt>
-              <dd>${asText(value)}</dd>
-            `,
-          )}
-        </dl>
-      `
-    }
+    ${isShell && html`<pre class="command">${command}</pre>`}
+    ${listed.length > 0 && html`
+      <dl class="arguments">
+        ${listed.map(
+          ([key, value]) => html`
+            <dt>${key}</dt>
+            <dd>${asText(value)}</dd>
+          `,
+        )}
+      </dl>
+    `}
   `;
 }
 
@@ -125,17 +89,10 @@ export function Diff({ text }) {
   const kinds = { "+": "added", "-": "removed", "@": "place" };
   return html`
     <figure class="diff">
-      ${
-        hasHeader &&
-        html`
-          <figcaption>${lines[1].replace(/^\+\+\+ (b\/)?/, "")}</figcaption>
-        `
-      }
+      ${hasHeader && html`<figcaption>${lines[1].replace(/^\+\+\+ (b\/)?/, "")}</figcaption>`}
       <pre tabindex="0">
         ${body.slice(0, COLOURED_LINES).map(
-          (line) => html`
-            <span class=${kinds[line[0]]}>${line || " "}</span>
-          `,
+          (line) => html`<span class=${kinds[line[0]]}>${line || " "}</span>`,
         )}
         ${body.slice(COLOURED_LINES).join("\n")}
       </pre>

@@ -44,6 +44,11 @@ export function Composer({ draft, send, interrupt, placeholder }) {
     picker.current.value = "";
   }
 
+  function onPaste(event) {
+    // An office program copies text along with a picture of it.
+    if (!event.clipboardData.getData("text")) attach(event, event.clipboardData.files);
+  }
+
   function onKeyDown(event) {
     if (event.isComposing) return;
     if (event.key === "Escape") return interrupt ? stopping.run(interrupt) : box.current.blur();
@@ -87,7 +92,7 @@ export function Composer({ draft, send, interrupt, placeholder }) {
         value=${text}
         onInput=${(event) => draft.text.set(event.target.value)}
         onKeyDown=${onKeyDown}
-        onPaste=${(event) => !event.clipboardData.getData("text") && attach(event, event.clipboardData.files)}
+        onPaste=${onPaste}
       ></textarea>
       <div class="tools">
         <input
@@ -99,22 +104,15 @@ export function Composer({ draft, send, interrupt, placeholder }) {
         />
         <${IconButton} icon="clip" label="Attach files" onClick=${() => picker.current.click()} />
         <span class="gap"></span>
-        ${
-          interrupt &&
-          !isEmpty &&
-          html`
-            <button class="quiet" onClick=${() => submit("queue")}>Queue</button>
-          `
-        }
-        ${
-          interrupt &&
-          html`
-            <button onClick=${() => stopping.run(interrupt)}>
-              <${Icon} name="stop" />
-              Interrupt
-            </button>
-          `
-        }
+        ${interrupt && !isEmpty && html`
+          <button class="quiet" onClick=${() => submit("queue")}>Queue</button>
+        `}
+        ${interrupt && html`
+          <button onClick=${() => stopping.run(interrupt)}>
+            <${Icon} name="stop" />
+            Interrupt
+          </button>
+        `}
         <button
           class="primary square"
           aria-label="Send"

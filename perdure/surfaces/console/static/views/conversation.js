@@ -45,12 +45,9 @@ export function Conversation({ id }) {
       <header class="bar">
         <${BackToList} />
         <div class="heading">
-          ${
-            status.parent_id &&
-            html`
-              <a href=${linkTo(status.parent_id)}>Subagent of ${status.parent_id}</a>
-            `
-          }
+          ${status.parent_id && html`
+            <a href=${linkTo(status.parent_id)}>Subagent of ${status.parent_id}</a>
+          `}
           <h1>${titleOf(status)}</h1>
         </div>
         <span class="state" role="status" data-state=${standing}>
@@ -68,12 +65,7 @@ export function Conversation({ id }) {
           <${Icon} name="sliders" />
           <span>${status.model}</span>
         </button>
-        ${
-          mayAct &&
-          html`
-            <${IconButton} icon="fork" label="Fork" onClick=${() => fork()} />
-          `
-        }
+        ${mayAct && html`<${IconButton} icon="fork" label="Fork" onClick=${() => fork()} />`}
         <${IconButton}
           icon="panel"
           label="Tasks and timeline"
@@ -81,43 +73,29 @@ export function Conversation({ id }) {
           onClick=${() => setShowsPanel(!showsPanel)}
         />
       </header>
-      ${
-        problem &&
-        html`
-          <p class="banner" role="alert">Reconnecting. What you see may be out of date.</p>
-        `
-      }
+      ${problem && html`
+        <p class="banner" role="alert">Reconnecting. What you see may be out of date.</p>
+      `}
       <div class="split">
         <div class="talk">
           <${Transcript} follower=${follower} view=${view} fork=${mayAct && fork} />
           <div class="column below">
             <${Problem} error=${forking.error} />
-            ${
-              mayAct &&
-              html`
-                <${Composer}
-                  draft=${draftOf(me.project, id)}
-                  send=${(message, ifBusy) => follower.send(message, ifBusy)}
-                  interrupt=${status.state !== "idle" && interrupt}
-                  placeholder="Send a message"
-                />
-              `
-            }
+            ${mayAct && html`
+              <${Composer}
+                draft=${draftOf(me.project, id)}
+                send=${(message, ifBusy) => follower.send(message, ifBusy)}
+                interrupt=${status.state !== "idle" && interrupt}
+                placeholder="Send a message"
+              />
+            `}
           </div>
         </div>
-        ${
-          showsPanel &&
-          html`
-            <${Panel} status=${status} />
-          `
-        }
+        ${showsPanel && html`<${Panel} status=${status} />`}
       </div>
-      ${
-        showsSettings &&
-        html`
-          <${Settings} status=${status} close=${() => setShowsSettings(false)} />
-        `
-      }
+      ${showsSettings && html`
+        <${Settings} status=${status} close=${() => setShowsSettings(false)} />
+      `}
     </main>
   `;
 }

@@ -43,16 +43,13 @@ export function Inbox({ entries }) {
               </div>
             `,
           )}
-          ${
-            entries?.length === 0 &&
-            html`
-              <div class="empty">
-                <${Icon} name="inbox" />
-                <h2>Nothing is waiting</h2>
-                <p>Approvals and questions from every conversation gather here.</p>
-              </div>
-            `
-          }
+          ${entries?.length === 0 && html`
+            <div class="empty">
+              <${Icon} name="inbox" />
+              <h2>Nothing is waiting</h2>
+              <p>Approvals and questions from every conversation gather here.</p>
+            </div>
+          `}
         </div>
       </div>
     </main>

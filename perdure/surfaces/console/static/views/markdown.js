@@ -6,6 +6,7 @@ import DOMPurify from "../vendor/dompurify.js";
 import { useLayoutEffect, useRef } from "../vendor/hooks.js";
 import { Marked } from "../vendor/marked.js";
 
+const SHORT = 2000;
 const LONGEST = 100_000;
 const PARSE_MS = 500;
 const ALLOWED = {
@@ -40,7 +41,7 @@ const marked = new Marked({
 
 export function Markdown({ text }) {
   const root = useRef(null);
-  const isPlain = useRef(false); // It stays so: a draft would otherwise be tried again at each delta.
+  const isPlain = useRef(false); // For good, or a draft would be tried again at each delta.
   useLayoutEffect(() => {
     const blocks = isPlain.current ? null : toBlocks(visible(text));
     isPlain.current = !blocks;
@@ -51,18 +52,20 @@ export function Markdown({ text }) {
     for (const block of before.slice(same)) block.remove();
     root.current.append(...after.slice(same));
   }, [text]);
-  return html`
-    <div class="markdown" ref=${root}></div>
-  `;
+  return html`<div class="markdown" ref=${root}></div>`;
 }
 
 /** Null for text that is too long, too deeply nested or too tangled. */
 function toBlocks(text) {
   if (text.length > LONGEST) return null;
-  deadline = performance.now() + PARSE_MS;
+  // Short text is always quick, unless the machine stalls, which is no reason to give up on it.
+  deadline = text.length < SHORT ? Infinity : performance.now() + PARSE_MS;
   try {
     const fragment = DOMPurify.sanitize(marked.parse(text), ALLOWED);
     fragment.querySelectorAll("a").forEach(aim);
+    // Again, because an entity can spell a control character.
+    const texts = document.createTreeWalker(fragment, NodeFilter.SHOW_TEXT);
+    while (texts.nextNode()) texts.currentNode.data = visible(texts.currentNode.data);
     return [...fragment.children];
   } catch {
     return null;

@@ -24,33 +24,21 @@ export function Message({ message, results, standings, fork }) {
         <${Reply} ...${message} results=${results} standings=${standings} fork=${fork} />
       `;
     case "tool": // Its call is on an earlier page.
-      return html`
-        <div class="calls"><${Call} call=${message} result=${message} /></div>
-      `;
+      return html`<div class="calls"><${Call} call=${message} result=${message} /></div>`;
     case "user":
-      if (message.reason === "background_task_completion")
-        return html`
-          <${Completion} ...${message} />
-        `;
+      if (message.reason === "background_task_completion") {
+        return html`<${Completion} ...${message} />`;
+      }
       if (!message.simulated)
-        return html`
-          <${Said} ...${message} />
-        `;
+        return html`<${Said} ...${message} />`;
   }
-  return html`
-    <p class="notice" data-kind=${message.kind}>${message.text}</p>
-  `;
+  return html`<p class="notice" data-kind=${message.kind}>${message.text}</p>`;
 }
 
 export function Said({ text, author, at, attachments, note }) {
   return html`
     <article class="said ${note ? "unread" : ""}">
-      ${
-        text.trim() &&
-        html`
-          <p class="plain">${text}</p>
-        `
-      }
+      ${text.trim() && html`<p class="plain">${text}</p>`}
       <${Attachments} list=${attachments} />
       <small>${note ?? [author, clockTime(at)].filter(Boolean).join(" · ")}</small>
     </article>
@@ -72,50 +60,30 @@ export function Reply({
   if (!(text.trim() || reasoning || calls.length)) return null;
   return html`
     <article class="reply ${id ? "" : "draft"}">
-      ${
-        reasoning &&
-        html`
-          <${Fold} class="reasoning" summary="Reasoning"><p class="plain">${reasoning}</p><//>
-        `
-      }
-      ${
-        text.trim() &&
-        html`
-          <${Markdown} text=${text} />
-        `
-      }
-      ${
-        (partial || finish === "length") &&
-        html`
-          <small>This reply was cut short.</small>
-        `
-      }
-      ${
-        calls.length > 0 &&
-        html`
-          <div class="calls">
-            ${calls.map(
-              (call, index) => html`
-                <${Call}
-                  key=${call.call_id}
-                  call=${call}
-                  result=${results[index]}
-                  standing=${standings[index]}
-                />
-              `,
-            )}
-          </div>
-        `
-      }
-      ${
-        isAnswer &&
-        fork &&
-        html`
-          <div class="afterword">
-            <${IconButton} icon="fork" label="Fork from here" onClick=${() => fork(id)} />
-          </div>
-        `
-      }
+      ${reasoning && html`
+        <${Fold} class="reasoning" summary="Reasoning"><p class="plain">${reasoning}</p><//>
+      `}
+      ${text.trim() && html`<${Markdown} text=${text} />`}
+      ${(partial || finish === "length") && html`<small>This reply was cut short.</small>`}
+      ${calls.length > 0 && html`
+        <div class="calls">
+          ${calls.map(
+            (call, index) => html`
+              <${Call}
+                key=${call.call_id}
+                call=${call}
+                result=${results[index]}
+                standing=${standings[index]}
+              />
+            `,
+          )}
+        </div>
+      `}
+      ${isAnswer && fork && html`
+        <div class="afterword">
+          <${IconButton} icon="fork" label="Fork from here" onClick=${() => fork(id)} />
+        </div>
+      `}
     </article>
   `;
 }
@@ -133,20 +101,11 @@ function Completion({ text, title, task_id, at }) {
       ${
         detail &&
         (kind === "subagent"
-          ? html`
-              <${Markdown} text=${detail} />
-            `
-          : html`
-              <pre class="output">${detail}</pre>
-            `)
+          ? html`<${Markdown} text=${detail} />`
+          : html`<pre class="output">${detail}</pre>`)
       }
       <small>${[task_id, reason, output_path].filter(Boolean).join(" · ")}</small>
-      ${
-        agent_id &&
-        html`
-          <a href=${linkTo(agent_id)}>Open the subagent</a>
-        `
-      }
+      ${agent_id && html`<a href=${linkTo(agent_id)}>Open the subagent</a>`}
     <//>
   `;
 }

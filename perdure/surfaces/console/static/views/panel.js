@@ -70,20 +70,17 @@ function About({ status, me }) {
             `,
         )}
       </dl>
-      ${
-        /^https?:\/\//.test(me.temporal_ui_url) &&
-        html`
-          <a
-            class="outward"
-            href=${[me.temporal_ui_url, ...path].join("/")}
-            target="_blank"
-            rel="noopener noreferrer"
-          >
-            Open the workflow in Temporal
-            <${Icon} name="outward" />
-          </a>
-        `
-      }
+      ${/^https?:\/\//.test(me.temporal_ui_url) && html`
+        <a
+          class="outward"
+          href=${[me.temporal_ui_url, ...path].join("/")}
+          target="_blank"
+          rel="noopener noreferrer"
+        >
+          Open the workflow in Temporal
+          <${Icon} name="outward" />
+        </a>
+      `}
     </section>
   `;
 }

@@ -63,9 +63,7 @@ export function Mark({ status }) {
 export function Problem({ error }) {
   return (
     error &&
-    html`
-      <p class="problem" role="alert">${error.message ?? error}</p>
-    `
+    html`<p class="problem" role="alert">${error.message ?? error}</p>`
   );
 }
 
@@ -83,9 +81,7 @@ export function ModeField({ value }) {
       Mode
       <select name="mode">
         ${["read-only", "ask", "auto"].map(
-          (mode) => html`
-            <option defaultSelected=${mode === value}>${mode}</option>
-          `,
+          (mode) => html`<option defaultSelected=${mode === value}>${mode}</option>`,
         )}
       </select>
     </label>

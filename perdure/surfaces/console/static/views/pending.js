@@ -8,7 +8,7 @@ import { useCell } from "../state/cell.js";
 import { draftOf } from "../state/drafts.js";
 import { useAction } from "../state/requests.js";
 import { linkTo } from "../state/route.js";
-import { Arguments, Diff } from "./calls.js";
+import { Arguments, Diff, WRITES } from "./calls.js";
 import { Markdown } from "./markdown.js";
 import { Problem, submitted } from "./parts.js";
 
@@ -34,52 +34,33 @@ export function Pending({ pending, via }) {
     <section class="pending" aria-label=${heading} aria-busy=${busy}>
       <header>
         <h2>${heading}</h2>
-        ${
-          conversation_id !== via &&
-          html`
-            <a href=${linkTo(conversation_id)}>from ${conversation_id}</a>
-          `
-        }
+        ${conversation_id !== via && html`
+          <a href=${linkTo(conversation_id)}>from ${conversation_id}</a>
+        `}
         <small>${ago(since)}${expires_at && ` · expires ${clockTime(expires_at)}`}</small>
       </header>
       ${
         isQuestion
-          ? html`
-              <${Markdown} text=${pending.question} />
-            `
-          : html`
-              <${Preview} ...${pending} />
-            `
+          ? html`<${Markdown} text=${pending.question} />`
+          : html`<${Preview} ...${pending} />`
       }
-      ${
-        useMayAct() &&
-        html`
-          <${isQuestion ? Answers : Decisions} ...${pending} field=${field} reply=${reply} />
-        `
-      }
+      ${useMayAct() && html`
+        <${isQuestion ? Answers : Decisions} ...${pending} field=${field} reply=${reply} />
+      `}
       <${Problem} error=${error} />
     </section>
   `;
 }
 
 function Preview({ name, preview, reason, arguments: values }) {
-  const isDiff = ["write_file", "edit_file"].includes(name) && preview;
+  const isDiff = WRITES.includes(name) && preview;
   const isRoutine = !reason || reason.startsWith("mode is ask");
   return html`
-    ${
-      !isRoutine &&
-      html`
-        <p>${reason}</p>
-      `
-    }
+    ${!isRoutine && html`<p>${reason}</p>`}
     ${
       isDiff
-        ? html`
-            <${Diff} text=${preview} />
-          `
-        : html`
-            <${Arguments} name=${name} values=${values} />
-          `
+        ? html`<${Diff} text=${preview} />`
+        : html`<${Arguments} name=${name} values=${values} />`
     }
   `;
 }
@@ -114,18 +95,13 @@ function Decisions({ name, decisions, field, reply }) {
 
 function Answers({ options, field, reply }) {
   return html`
-    ${
-      options.length > 0 &&
-      html`
-        <div class="choices">
-          ${options.map(
-            (text) => html`
-              <button onClick=${once(() => reply({ text }))}>${text}</button>
-            `,
-          )}
-        </div>
-      `
-    }
+    ${options.length > 0 && html`
+      <div class="choices">
+        ${options.map(
+          (text) => html`<button onClick=${once(() => reply({ text }))}>${text}</button>`,
+        )}
+      </div>
+    `}
     <form class="choices" onSubmit=${submitted(() => reply({ text: field.value }))}>
       <input aria-label="Your answer" placeholder="Your answer" required ...${field} />
       <button class="primary">Answer</button>

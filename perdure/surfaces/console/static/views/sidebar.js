@@ -34,25 +34,17 @@ export function Sidebar({ page, current, waiting }) {
       <header>
         <img src="console/icon.svg" alt="" width="24" height="24" />
         <strong>perdure</strong>
-        ${
-          useMayAct() &&
-          html`
-            <a class="button" href="#new" aria-current=${here("new")}>
-              <${Icon} name="plus" />
-              New
-            </a>
-          `
-        }
+        ${useMayAct() && html`
+          <a class="button" href="#new" aria-current=${here("new")}>
+            <${Icon} name="plus" />
+            New
+          </a>
+        `}
       </header>
       <a class="entry inbox-link" href="#inbox" aria-current=${here("inbox")}>
         <${Icon} name="inbox" />
         Inbox
-        ${
-          waiting > 0 &&
-          html`
-            <span class="count">${waiting}</span>
-          `
-        }
+        ${waiting > 0 && html`<span class="count">${waiting}</span>`}
       </a>
       <${Conversations} current=${current} />
       <footer>
@@ -96,17 +88,12 @@ function Conversations({ current }) {
       <div class="entries">
         <ul aria-label="Conversations">
           ${data?.conversations.map(
-            (status) => html`
-              <${Entry} key=${status.id} status=${status} current=${current} />
-            `,
+            (status) => html`<${Entry} key=${status.id} status=${status} current=${current} />`,
           )}
         </ul>
-        ${
-          data?.conversations.length === 0 &&
-          html`
-            <p class="muted">${search || state ? "Nothing matches." : "No conversations yet."}</p>
-          `
-        }
+        ${data?.conversations.length === 0 && html`
+          <p class="muted">${search || state ? "Nothing matches." : "No conversations yet."}</p>
+        `}
         ${
           data?.next &&
           (limit < MOST
@@ -115,16 +102,9 @@ function Conversations({ current }) {
                   Show more
                 </button>
               `
-            : html`
-                <p class="muted">Search to find older ones.</p>
-              `)
+            : html`<p class="muted">Search to find older ones.</p>`)
         }
-        ${
-          !data &&
-          html`
-            <${Problem} error=${error} />
-          `
-        }
+        ${!data && html`<${Problem} error=${error} />`}
       </div>
     </div>
   `;

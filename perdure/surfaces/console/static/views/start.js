@@ -38,21 +38,18 @@ export function Start() {
       placeholder="What should the agent do?"
     />
     <form class="fields" ref=${form} onSubmit=${submitted(() => {})}>
-      ${
-        !pack &&
-        html`
-          <label>
-            Agent
-            <select name="agent">
-              ${me.agents.map(
-                (name) => html`
-                  <option value=${name} defaultSelected=${name === "default"}>${name}</option>
-                `,
-              )}
-            </select>
-          </label>
-        `
-      }
+      ${!pack && html`
+        <label>
+          Agent
+          <select name="agent">
+            ${me.agents.map(
+              (name) => html`
+                <option value=${name} defaultSelected=${name === "default"}>${name}</option>
+              `,
+            )}
+          </select>
+        </label>
+      `}
       <label class="wide">
         Model
         <input name="model" placeholder=${me.model ?? "provider:model"} spellcheck=${false} />
@@ -96,16 +93,16 @@ function PackPicker({ pack, setPack }) {
         <${IconButton} icon="close" label="Remove the pack" onClick=${() => setPack(null)} />
       </p>
       ${pack.warnings?.map(
-        (warning) => html`
-          <p class="notice">${warning}</p>
-        `,
+        (warning) => html`<p class="notice">${warning}</p>`,
       )}
     `;
   }
   return html`
     <p class="pack">
       <input ref=${picker} type="file" hidden onChange=${upload} />
-      <button aria-busy=${busy} onClick=${() => picker.current.click()}>Start from a pack…</button>
+      <button aria-busy=${busy} onClick=${() => picker.current.click()}>
+        Start from a pack…
+      </button>
     </p>
     <${Problem} error=${error} />
   `;

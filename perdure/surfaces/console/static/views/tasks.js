@@ -20,22 +20,14 @@ export function Tasks({ status }) {
   return html`
     <section aria-label="Tasks">
       <h2>Tasks</h2>
-      ${
-        !older &&
-        tasks.size >= TASKS_IN_A_STATUS &&
-        html`
-          <button class="quiet" onClick=${loadOlder}>Show earlier tasks</button>
-        `
-      }
+      ${!older && tasks.size >= TASKS_IN_A_STATUS && html`
+        <button class="quiet" onClick=${loadOlder}>Show earlier tasks</button>
+      `}
       <${Problem} error=${error} />
       ${
         tasks.size
-          ? html`
-              <${Branch} id=${status.id} tasks=${[...tasks.values()]} />
-            `
-          : html`
-              <p class="muted">No background work yet.</p>
-            `
+          ? html`<${Branch} id=${status.id} tasks=${[...tasks.values()]} />`
+          : html`<p class="muted">No background work yet.</p>`
       }
     </section>
   `;
@@ -95,29 +87,17 @@ function Task({ owner, task, child }) {
         <span class="lines">
           ${
             task.subagent_id
-              ? html`
-                  <a href=${linkTo(task.subagent_id)}>${task.title}</a>
-                `
-              : html`
-                  <span>${task.title}</span>
-                `
+              ? html`<a href=${linkTo(task.subagent_id)}>${task.title}</a>`
+              : html`<span>${task.title}</span>`
           }
           <small>${facts.filter(Boolean).join(" · ")}</small>
         </span>
-        ${
-          mayCancel &&
-          html`
-            <${IconButton} icon="close" label="Cancel ${task.title}" onClick=${cancel} />
-          `
-        }
+        ${mayCancel && html`
+          <${IconButton} icon="close" label="Cancel ${task.title}" onClick=${cancel} />
+        `}
       </div>
       <${Problem} error=${error} />
-      ${
-        child?.tasks?.length > 0 &&
-        html`
-          <${Branch} id=${child.id} tasks=${child.tasks} />
-        `
-      }
+      ${child?.tasks?.length > 0 && html`<${Branch} id=${child.id} tasks=${child.tasks} />`}
     </li>
   `;
 }

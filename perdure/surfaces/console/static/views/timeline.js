@@ -22,9 +22,7 @@ export function Timeline({ status }) {
   const turns = useMemo(
     () =>
       data?.turns.map(
-        (turn, index) => html`
-          <${Turn} key=${turn.turn} ...${turn} open=${index === 0} />
-        `,
+        (turn, index) => html`<${Turn} key=${turn.turn} ...${turn} open=${index === 0} />`,
       ),
     [data],
   );
@@ -33,32 +31,19 @@ export function Timeline({ status }) {
       <h2>Timeline</h2>
       ${
         turns?.length === 0
-          ? html`
-              <p class="muted">No turns yet.</p>
-            `
+          ? html`<p class="muted">No turns yet.</p>`
           : turns
       }
-      ${
-        !data &&
-        html`
-          <${Problem} error=${error} />
-        `
-      }
+      ${!data && html`<${Problem} error=${error} />`}
       <div class="choices">
-        ${
-          before &&
-          html`
-            <button class="quiet" onClick=${() => setMarks(marks.slice(0, -1))}>Later turns</button>
-          `
-        }
-        ${
-          data?.next &&
-          html`
-            <button class="quiet" onClick=${() => setMarks([...marks, data.next])}>
-              Earlier turns
-            </button>
-          `
-        }
+        ${before && html`
+          <button class="quiet" onClick=${() => setMarks(marks.slice(0, -1))}>Later turns</button>
+        `}
+        ${data?.next && html`
+          <button class="quiet" onClick=${() => setMarks([...marks, data.next])}>
+            Earlier turns
+          </button>
+        `}
       </div>
     </section>
   `;
@@ -76,9 +61,7 @@ function Turn({ turn, status, seconds, totals, spans, open }) {
         <${Icon} name="chevron" />
         <span class="track stacked">
           ${KINDS.map(
-            (kind) => html`
-              <i data-kind=${kind} style=${{ width: share(totals[kind]) }}></i>
-            `,
+            (kind) => html`<i data-kind=${kind} style=${{ width: share(totals[kind]) }}></i>`,
           )}
         </span>
       </summary>
@@ -95,12 +78,7 @@ function Turn({ turn, status, seconds, totals, spans, open }) {
           `,
         )}
       </dl>
-      ${
-        hidden > 0 &&
-        html`
-          <small>${hidden} earlier steps are left out.</small>
-        `
-      }
+      ${hidden > 0 && html`<small>${hidden} earlier steps are left out.</small>`}
       <ol class="spans">
         ${spans.slice(-SPANS_SHOWN).map(
           (span) => html`

@@ -38,43 +38,32 @@ export function Transcript({ follower, view, fork }) {
       aria-label="Transcript"
     >
       <div class="column">
-        ${
-          earlier &&
-          html`
-            <button class="earlier" onClick=${() => paging.run(() => follower.loadEarlier())}>
-              Show earlier messages
-            </button>
-          `
-        }
+        ${earlier && html`
+          <button class="earlier" onClick=${() => paging.run(() => follower.loadEarlier())}>
+            Show earlier messages
+          </button>
+        `}
         <${Problem} error=${paging.error} />
         ${rows}
-        ${
-          draft &&
-          html`
-            <${Reply} ...${draft} />
-          `
-        }
+        ${draft && html`<${Reply} ...${draft} />`}
         ${status.pending.map(
           (pending) => html`
             <${Pending} key=${pending.call_id} pending=${pending} via=${status.id} />
           `,
         )}
-        <${Progress} ...${view} />
         ${sent.map(
           (message) => html`
             <${Said} key=${message.id} text=${message.text} note=${noteOn(message)} />
           `,
         )}
+        <${Progress} ...${view} />
       </div>
     </div>
-    ${
-      !atEnd &&
-      html`
-        <div class="to-end">
-          <${IconButton} icon="down" label="Go to the latest" onClick=${toEnd} />
-        </div>
-      `
-    }
+    ${!atEnd && html`
+      <div class="to-end">
+        <${IconButton} icon="down" label="Go to the latest" onClick=${toEnd} />
+      </div>
+    `}
   `;
 }
 
@@ -111,7 +100,8 @@ function Progress({ status, draft, retry, sent }) {
   if (status.state === "running" && !draft?.text) {
     const retrying =
       retry &&
-      `Attempt ${retry.attempt} failed: ${retry.message} Trying again after ${duration(retry.delay_seconds)}.`;
+      `Attempt ${retry.attempt} failed: ${retry.message}. ` +
+        `Trying again after ${duration(retry.delay_seconds)}.`;
     return html`
       <p class="progress">
         <${Icon} name="spinner" />
@@ -125,13 +115,9 @@ function Progress({ status, draft, retry, sent }) {
   return html`
     <p class="progress">
       ${STOPS[ending]}
-      ${
-        mayAct &&
-        ending === "error" &&
-        html`
-          <button onClick=${retryTurn}>Retry</button>
-        `
-      }
+      ${mayAct && ending === "error" && html`
+        <button onClick=${retryTurn}>Retry</button>
+      `}
     </p>
     <${Problem} error=${error} />
   `;
