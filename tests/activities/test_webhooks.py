@@ -151,6 +151,7 @@ async def test_retries_end_and_the_url_stays_secret(hooked, receiver, model, cap
     assert (await scraped(perdure.url))("webhook_posts_total", outcome="given_up") == 1
 
 
+@pytest.mark.slow
 async def test_a_receiver_may_ask_for_a_longer_wait(hooked, receiver, model):
     perdure = await hooked()
     receiver.answers = [(429, {"retry-after": "999999"})]
@@ -192,6 +193,7 @@ async def test_a_post_owed_by_a_process_that_died_goes_out_once(
     assert [post.json["data"]["text"] for post in receiver.posts] == ["Hello"]
 
 
+@pytest.mark.slow
 async def test_a_post_outlasts_a_worker_that_has_no_webhook_yet(hooked, receiver, model, caplog):
     perdure = await hooked(attempts=100)
     receiver.answers = [(503, {})] * 100

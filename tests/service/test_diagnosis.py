@@ -44,6 +44,7 @@ async def test_a_slow_model_and_a_slow_person_are_not_stuck(perdure, model):
     assert [len(queue.workers) for queue in found.queues] == [1]
 
 
+@pytest.mark.slow
 async def test_doctor_names_a_run_whose_workflow_task_fails(perdure, model, monkeypatch):
     async def bad_deploy(self):
         raise RuntimeError("a bad deploy")
@@ -82,6 +83,7 @@ async def test_work_on_a_queue_with_no_worker_is_named(perdure_project, impatien
     ]
 
 
+@pytest.mark.slow
 async def test_an_activity_that_keeps_failing_is_named(perdure, monkeypatch):
     async def out_of_order(conversation):
         raise Unavailable("the store is away")

@@ -98,6 +98,7 @@ async def test_a_cold_worker_replays_the_run_and_repeats_no_span(traced, collect
     assert sorted(Counter(span.trace_id for span in spans).values()) == [2, 6]
 
 
+@pytest.mark.slow
 async def test_a_persons_message_to_a_subagent_starts_its_own_trace(traced, collector, model):
     task = {"description": "Look", "prompt": "Child", "agent": "general", "sync": True}
     model.script(call("background_task", **task), "Done", when="Lead")
@@ -111,6 +112,7 @@ async def test_a_persons_message_to_a_subagent_starts_its_own_trace(traced, coll
     assert tree(spans_at(collector))[1:] == [("invoke_agent general", ("chat scripted",))]
 
 
+@pytest.mark.slow
 async def test_a_compaction_between_turns_is_a_trace_of_its_own(traced, collector, model):
     model.always("Noted")
     await traced.start()
