@@ -30,8 +30,8 @@ def request_panel(pending: Pending, shown_on: Status) -> RenderableType:
             for number, option in enumerate(pending.options, 1)
         ]
     else:
-        title = Text.assemble(f"{asker} wants to call ", exposed(pending.name), style="bold")
-        rows = [title, *_proposal(pending)]
+        heading = Text.assemble(f"{asker} wants to call ", exposed(pending.name), style="bold")
+        rows = [heading, *_proposal(pending)]
         if pending.reason:
             rows.append(Text(printable(pending.reason), "dim"))
     if pending.expires_at:
