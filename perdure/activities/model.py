@@ -50,6 +50,7 @@ class ModelCalls:
         conversation = await store.conversation(step.conversation)
         if known := _concluded(conversation, step):
             return known
+        store.database.require_room()
         agent, _ = await self._runtime.definition(conversation)
         has_brief = conversation.open_turn and conversation.open_turn.brief
         fresh = None if has_brief else await self._briefs.fresh(conversation)

@@ -40,6 +40,7 @@ class Inputs:
             output_schema=request.output_schema,
         )
         inbox.require_content(message)
+        self._runtime.store.database.require_room()
         await self._conversations.ensure(NewConversation(id=conversation_id), actor)
         async with self._runtime.store.log(conversation_id, durable=True) as log:
             await inbox.receive(log, message, request.if_busy)

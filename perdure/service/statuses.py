@@ -7,7 +7,7 @@ from contextlib import suppress
 from perdure.activities.recovery import recover
 from perdure.activities.runtime import Runtime
 from perdure.core.conversation import Conversation
-from perdure.core.errors import ConversationNotFound, Unavailable
+from perdure.core.errors import ConversationNotFound, DiskFull, Unavailable
 from perdure.core.record import now
 from perdure.core.status import Status
 from perdure.core.tasks import Task
@@ -40,15 +40,22 @@ class Statuses:
         return self._status(view.conversation, tasks)
 
     def _status(self, conversation: Conversation, tasks: list[Task]) -> Status:
-        turn = conversation.open_turn
         derived = {
             "workflow_id": self._runtime.workflow_id(conversation.id),
             "tasks": tuple(tasks),
             "pending": tuple(conversation.pending),
-            "blocked": turn.blocked if turn else None,
+            "blocked": self._blocked(conversation),
         }
         own = {name: getattr(conversation, name) for name in Status.model_fields.keys() - derived}
         return Status.model_validate(own | derived)
+
+    def _blocked(self, conversation: Conversation) -> str | None:
+        if conversation.busy:
+            try:
+                self._runtime.store.database.require_room()
+            except DiskFull as shortage:
+                return shortage.message  # The one thing that the store cannot be told.
+        return conversation.open_turn.blocked if conversation.open_turn else None
 
     async def _tasks(self, view: View) -> list[Task]:
         if not view.conversation.last_task:

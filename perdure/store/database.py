@@ -34,6 +34,10 @@ class Database(Reader, Protocol):
         """A durable transaction that only one process at a time can be in."""
         ...
 
+    def require_room(self) -> None:
+        """Call it before taking on new work. What room is left is for ending the old."""
+        ...
+
     async def listen(self, receive: Callable[[str], None]) -> None:
         """Pass on what other processes broadcast."""
         ...

@@ -12,9 +12,10 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, context
 from functools import lru_cache
 from pathlib import Path
 
-from perdure.core.errors import DiskFull, InvalidConfig, Unavailable
+from perdure.core.errors import InvalidConfig, Unavailable
 from perdure.store.database import Row, Statement, Transaction
 from perdure.store.peers import Peers
+from perdure.store.reserve import Reserve
 
 _BUSY_SECONDS = 10
 
@@ -29,8 +30,8 @@ def _primary_code(error: sqlite3.Error) -> int:
 
 
 class _Connection:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, reserve: Reserve) -> None:
+        self.path, self._reserve = path, reserve
         with self.explained():
             self.raw = sqlite3.connect(
                 path, isolation_level=None, timeout=0, check_same_thread=False
@@ -41,9 +42,10 @@ class _Connection:
         try:
             yield
         except sqlite3.Error as error:
+            if self._means_no_room(error):
+                self._reserve.release()
+                raise self._reserve.shortage() from error
             match _primary_code(error):
-                case sqlite3.SQLITE_FULL:
-                    raise DiskFull(f"the disk that holds {self.path} is full; make room") from error
                 case sqlite3.SQLITE_NOTADB | sqlite3.SQLITE_CORRUPT:
                     raise InvalidConfig(
                         f"{self.path} is damaged ({error}); restore it, or move it away to start "
@@ -52,6 +54,12 @@ class _Connection:
                 case sqlite3.SQLITE_ERROR | sqlite3.SQLITE_CONSTRAINT | 0:
                     raise
             raise Unavailable(f"cannot use the database {self.path}: {error}") from error
+
+    def _means_no_room(self, error: sqlite3.Error) -> bool:
+        code = _primary_code(error)
+        # SQLite says FULL of its pages alone, and not of a file that it cannot create or map.
+        vague = code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
+        return code == sqlite3.SQLITE_FULL or (vague and self._reserve.is_out_of_room())
 
     async def fetch(self, sql: str, *arguments: object) -> Sequence[Row]:
         give_up, pause = time.monotonic() + _BUSY_SECONDS, 0.0005
@@ -87,8 +95,9 @@ class Sqlite:
     text_type = "TEXT"
 
     def __init__(self, path: Path) -> None:
-        self._writer = _Connection(path)
-        self._reader = _Connection(path)
+        self._reserve = Reserve(path)
+        self._writer = _Connection(path, self._reserve)
+        self._reader = _Connection(path, self._reserve)
         self._writing = asyncio.Lock()
         self._peers = Peers(path)
 
@@ -115,6 +124,9 @@ class Sqlite:
 
     def migration(self) -> AbstractAsyncContextManager[Transaction]:
         return self.transaction(durable=True)
+
+    def require_room(self) -> None:
+        self._reserve.require()
 
     async def listen(self, receive: Callable[[str], None]) -> None:
         self._peers.listen(receive)

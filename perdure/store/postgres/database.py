@@ -89,6 +89,9 @@ class Postgres:
                 "use a database created with ENCODING 'UTF8'"
             )
 
+    def require_room(self) -> None:
+        """The server's disk cannot be seen from here, so only a write finds it full."""
+
     async def listen(self, receive: Callable[[str], None]) -> None:
         await self._channel.listen(receive)
 
