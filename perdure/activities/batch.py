@@ -69,8 +69,8 @@ class BatchRun:
 
     async def _run(self, halted: asyncio.Task[None]) -> Progress:
         tools = [plan.tool for plan in self._plans.values() if isinstance(plan, Ready)]
-        # A claim must be on disk before an effect that may not be repeated.
-        durable = any(not tool.spec.idempotent for tool in tools)
+        # On disk: a claim before its effect, and a request before the run waits on it for good.
+        durable = any(tool.spec.risk != "read" or not tool.spec.idempotent for tool in tools)
         async with self._runtime.store.log(self._ref, durable=durable) as log:
             interrupted = log.conversation.interrupting
             passed, waiting = await (self._claimed(log) if interrupted else self._gate(log))
@@ -86,7 +86,9 @@ class BatchRun:
         outcomes = await asyncio.gather(*map(settle, passed.values()))
         self.can_be_handed_over = False
         await self._record(dict(zip(passed, outcomes, strict=True)))
-        return replace(waiting, tasks_changed=any(outcome.task for outcome in outcomes))
+        # With nothing left to settle, another attempt may have done it, and started a task.
+        overtaken = not passed and waiting.state == "done" and log.conversation.live_tasks > 0
+        return replace(waiting, tasks_changed=overtaken or any(each.task for each in outcomes))
 
     async def _claimed(self, log: Log) -> tuple[dict[str, Plan], Progress]:
         """The interrupt came while no worker watched, so these may still be running."""

@@ -19,7 +19,7 @@ async def delegate(
     runtime: Runtime, parent: Conversation, call_id: str, request: BackgroundTask
 ) -> None:
     newcomer = None if request.session_id else await _new_child(runtime, parent, call_id, request)
-    async with runtime.store.edit() as edit:
+    async with runtime.store.edit(durable=True) as edit:
         child = await _own_child(edit, parent, request.session_id) if request.session_id else None
         log = await edit.lock(parent.id)
         still_open = await calls.unfinished(log, [call_id])

@@ -30,7 +30,8 @@ async def load(runtime: Runtime, request: Load) -> Loaded:
     if activity.info().workflow_id != expected:
         # Started by hand. It must not take the conversation from the run that has it.
         raise Superseded(f'its workflow id must be "{one_line(expected, 200)}"')
-    async with runtime.store.log(request.conversation_id) as log:
+    # Durable, or a database that lost the chain would have the next run end this one's turn.
+    async with runtime.store.log(request.conversation_id, durable=True) as log:
         conversation = log.conversation
         if conversation.chain != request.chain:
             # Not a continuation, so a turn that is still open was terminated with its run.

@@ -10,6 +10,7 @@ from perdure.activities import hosts
 from perdure.activities.delegation import delegate
 from perdure.activities.gate import deadline_in, seconds_until
 from perdure.activities.runtime import Runtime
+from perdure.activities.tending import has_chores
 from perdure.core import limits, task_tools
 from perdure.core.calls import Call
 from perdure.core.control import Batch, Progress
@@ -60,7 +61,8 @@ class TaskCall:
             self._delegated = True
         if isinstance(arguments, BackgroundOutput) and (host := await self._job_host(arguments)):
             return await hosts.send_to(runtime, self._conversation.ref, host)
-        async with runtime.store.log(self._conversation.ref) as log:
+        # Durable, since the run may now wait for good on what this says.
+        async with runtime.store.log(self._conversation.ref, durable=True) as log:
             still_open = await calls.unfinished(log, [self._call.call_id])
             if not still_open or log.conversation.interrupting:
                 return _DONE
@@ -68,7 +70,9 @@ class TaskCall:
             log.turn.blocked = None
             progress = await self._act(log, arguments)
             log.forgo_signals()
-            return progress
+            # Read from the log, since the attempt that started the task may have been lost.
+            untended = has_chores(runtime, await log.live_tasks())
+            return replace(progress, tasks_changed=progress.tasks_changed or untended)
 
     async def _act(self, log: Log, arguments: task_tools.Arguments) -> Progress:
         match arguments:
@@ -151,7 +155,7 @@ class TaskCall:
         stopping = self._call.stopping
         still_live = [task for task in await log.live_tasks() if task.task_id in stopping]
         if still_live and (waiting := self._keep_waiting(log, _CANCEL_SECONDS)):
-            return replace(waiting, tasks_changed=any(task.needs_tending for task in still_live))
+            return waiting
         text = f"Cancelled {len(stopping)} task{'' if len(stopping) == 1 else 's'}."
         if still_live:
             text += f" Still stopping: {', '.join(task.task_id for task in still_live)}."

@@ -1,6 +1,7 @@
 """The workflow's chores: deadlines, slots for subagents, stopping work, and lost children."""
 
 import asyncio
+import re
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -17,6 +18,9 @@ from perdure.core.record import now
 from perdure.core.tasks import Task
 from perdure.store.log import Log
 from perdure.transitions import subagents, tasks
+
+# The Temporal UI shows a run's summary as Markdown, and the model writes a task's title.
+_MARKUP = re.compile(r"[\\`*<\[]")
 
 
 async def tend(runtime: Runtime, chores: Chores) -> Backlog:
@@ -58,20 +62,32 @@ async def _expire(runtime: Runtime, log: Log, at: datetime) -> None:
             await tasks.request_stop(log, task, "time_limit")
 
 
-async def _launches(runtime: Runtime, log: Log, live: list[Task]) -> list[Launch]:
-    settings = runtime.settings
-    starting = [task for task in live if task.phase == "starting"]
+def has_chores(runtime: Runtime, live: list[Task]) -> bool:
+    """Whether a tending now would start or stop any of these."""
+    due = any(task.needs_tending and (task.stop_reason or task.phase != "queued") for task in live)
+    return due or bool(_next_in_line(runtime, live))
+
+
+def _next_in_line(runtime: Runtime, live: list[Task]) -> list[Task]:
+    """The queued subagents for which there is a slot."""
     queued = [task for task in live if task.phase == "queued"]
     busy = sum(task.kind == "subagent" for task in live) - len(queued)
     # A sync subagent goes first, since its parent can do nothing until it ends.
     queued.sort(key=lambda task: not task.sync)
-    for task in queued[: max(settings.max_subagents - busy, 0)]:
+    return queued[: max(runtime.settings.max_subagents - busy, 0)]
+
+
+async def _launches(runtime: Runtime, log: Log, live: list[Task]) -> list[Launch]:
+    settings = runtime.settings
+    starting = [task for task in live if task.phase == "starting"]
+    for task in _next_in_line(runtime, live):
         deadline = now() + timedelta(seconds=settings.sync_seconds) if task.sync else None
         log.put_task(task.but(phase="starting", deadline=deadline))
         starting.append(task)
     launches = []
     for task in starting:
         summary = task.kind if settings.hide_arguments else runtime.redact(task.title)
+        summary = _MARKUP.sub(r"\\\g<0>", summary)
         if task.subagent_id:
             workflow_id = runtime.workflow_id(task.subagent_id)
             launches.append(Launch(task.task_id, workflow_id, summary, task.subagent_id))
