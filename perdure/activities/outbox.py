@@ -81,6 +81,9 @@ async def _signal_with_start(
         id=runtime.workflow_id(conversation.id),
         task_queue=runtime.task_queue,
         task_timeout=TASK_TIMEOUT,
+        # Not the title, which quotes the first message: bodies stay out of history.
+        static_summary=f"A conversation with the agent `{conversation.agent}`",
+        static_details=f"Read it with `perdure show {conversation.id}`",
         start_signal=name,
         start_signal_args=[payload],
         # Children and activities inherit the key, so a whole family takes one share.

@@ -20,6 +20,9 @@ from perdure.workflows import WORKFLOWS
 _ACTIVITY_SLOTS = 5000
 # Runs that wait for a person fall out of the cache, and cost the worker nothing.
 _CACHED_RUNS = 300
+# A task's timeout runs from when a worker takes it. One interpreter that took a hundred at once
+# would finish none in time, and then replay them all; left on the queue they lose nothing.
+_WORKFLOW_SLOTS = 12
 
 
 def tuning(settings: Settings) -> dict[str, Any]:
@@ -67,6 +70,7 @@ async def run_worker(runtime: Runtime) -> AsyncIterator[None]:
         workflows=WORKFLOWS,
         activities=activities.definitions,
         max_cached_workflows=_CACHED_RUNS,
+        max_concurrent_workflow_tasks=_WORKFLOW_SLOTS,
         **tuning(runtime.settings),
     )
     workers = [main, *side_workers(runtime, activities)]

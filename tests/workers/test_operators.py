@@ -29,7 +29,7 @@ from tests.support.stories import (
 slow = pytest.mark.slow
 DOCS = Path(__file__).parents[2] / "docs" / "operations.md"
 SLEEPER = call("bash", command=f"echo $$ > pid; {until_file('go')}")
-DELEGATE = call("background_task", description="Look", prompt="Child", agent="general")
+DELEGATE = call("background_task", description="![Look](x)", prompt="Child", agent="general")
 
 
 @pytest.fixture
@@ -104,7 +104,9 @@ async def test_a_subagent_is_listed_and_its_call_is_settled_at_its_root(perdure,
 
     tasks = await operator.query("tasks")
     child, timer = tasks["first"]
-    assert (tasks["live"], child["title"], timer["kind"]) == (2, "Look", "timer") and timer["due"]
+    assert (tasks["live"], child["title"], timer["kind"]) == (2, "![Look](x)", "timer")
+    assert timer["due"]
+    assert r"!\[Look](x)" in await summaries(await workflow_of(perdure, conversation))
     assert child["workflow_id"] == f"{perdure.settings.name}/{request.conversation_id}"
     assert child["task_id"] in await operator.details()
 
