@@ -116,9 +116,11 @@ class BatchRun:
 
     async def _record(self, outcomes: dict[str, Outcome]) -> None:
         """The effects have happened and only this worker knows how, so it waits out any outage."""
+        # A task is about to be watched and reported, so it must not be forgotten.
+        durable = any(outcome.task for outcome in outcomes.values())
         while outcomes:
             try:
-                async with self._runtime.store.log(self._ref) as log:
+                async with self._runtime.store.log(self._ref, durable=durable) as log:
                     for call in await calls.unfinished(log, list(outcomes)):
                         self._audit_notes(log, call)
                         await results.record(self._runtime, log, call, outcomes[call.call_id])

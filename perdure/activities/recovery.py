@@ -15,19 +15,19 @@ from perdure.store.log import Log
 from perdure.transitions import subagents, turns
 
 
-async def has_run(runtime: Runtime, workflow_id: str) -> bool:
+async def has_run(runtime: Runtime, workflow_id: str, run_id: str | None = None) -> bool:
+    """Whether that run is open or, if none is named, whether any is."""
+    handle = runtime.temporal.get_workflow_handle(workflow_id, run_id=run_id)
     with reaching_temporal():
         try:
             async with asyncio.timeout(RPC_SECONDS):
-                found = await runtime.temporal.get_workflow_handle(workflow_id).describe()
+                status = (await handle.describe()).status
         except RPCError as error:
             if error.status == RPCStatusCode.NOT_FOUND:
                 return False
             raise
-    return found.status in (
-        WorkflowExecutionStatus.RUNNING,
-        WorkflowExecutionStatus.CONTINUED_AS_NEW,
-    )
+    goes_on = run_id is None and status == WorkflowExecutionStatus.CONTINUED_AS_NEW
+    return goes_on or status == WorkflowExecutionStatus.RUNNING
 
 
 async def recover(runtime: Runtime, seen: Conversation) -> bool:

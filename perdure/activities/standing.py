@@ -5,7 +5,7 @@ from temporalio import activity
 from perdure.activities import outbox
 from perdure.activities.askers import wake_askers
 from perdure.activities.failures import Superseded, turn_error
-from perdure.activities.recovery import end_abandoned_turn
+from perdure.activities.recovery import end_abandoned_turn, has_run
 from perdure.activities.runtime import Runtime
 from perdure.core.control import (
     Backlog,
@@ -17,6 +17,7 @@ from perdure.core.control import (
     Standing,
     TaskLine,
 )
+from perdure.core.conversation import Conversation
 from perdure.core.tasks import Task
 from perdure.core.text import one_line
 from perdure.store.log import Log
@@ -30,15 +31,7 @@ async def load(runtime: Runtime, request: Load) -> Loaded:
     if activity.info().workflow_id != expected:
         # Started by hand. It must not take the conversation from the run that has it.
         raise Superseded(f'its workflow id must be "{one_line(expected, 200)}"')
-    # Durable, or a database that lost the chain would have the next run end this one's turn.
-    async with runtime.store.log(request.conversation_id, durable=True) as log:
-        conversation = log.conversation
-        if conversation.chain != request.chain:
-            # Not a continuation, so a turn that is still open was terminated with its run.
-            await end_abandoned_turn(log)
-        conversation.chain, conversation.queued = request.chain, False
-        standing = await _standing(runtime, log)
-    await outbox.deliver_for(runtime, log)
+    conversation, standing = await _take_over(runtime, request)
     options = Options(
         idle_seconds=settings.idle_seconds,
         run_iterations=settings.run_iterations,
@@ -50,6 +43,29 @@ async def load(runtime: Runtime, request: Load) -> Loaded:
         root_id=conversation.root_id,
     )
     return Loaded(conversation.ref, options, standing)
+
+
+async def _take_over(runtime: Runtime, request: Load) -> tuple[Conversation, Standing]:
+    newest = request.now
+    while True:
+        # Durable, or a database that lost the chain would have the next run end this one's turn.
+        async with runtime.store.log(request.conversation_id, durable=True) as log:
+            conversation = log.conversation
+            if conversation.loaded_at <= newest:
+                if conversation.chain != request.chain:
+                    # Not a continuation, so a turn that is still open was terminated with its run.
+                    await end_abandoned_turn(log)
+                conversation.chain, conversation.loaded_at = request.chain, request.now
+                conversation.queued = False
+                standing = await _standing(runtime, log)
+                break
+        # Either this worker was frozen while a later run opened, or a clock was set back.
+        workflow_id, run_id = runtime.workflow_id(conversation.id), activity.info().workflow_run_id
+        if not await has_run(runtime, workflow_id, run_id):
+            raise Superseded("a later run has the conversation")
+        newest = conversation.loaded_at
+    await outbox.deliver_for(runtime, log)
+    return conversation, standing
 
 
 async def end_turn(runtime: Runtime, ending: Ending) -> Standing:

@@ -181,6 +181,8 @@ class Load:
     conversation_id: str
     chain: str
     """The first run's id, which continue-as-new and reset both keep."""
+    now: float = 0
+    """By Temporal's clock."""
 
 
 @dataclass(frozen=True)

@@ -118,6 +118,8 @@ class Conversation(BaseModel):
     live_tasks: int = 0
 
     chain: str | None = None
+    loaded_at: float = 0
+    """When a run last opened, by Temporal's clock."""
     step: int = 0
     """Goes up each time a model activity concludes or a turn ends. It keys those writes."""
     last_reply: Reply | None = None

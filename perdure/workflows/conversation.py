@@ -50,7 +50,8 @@ class Conversation:
     async def _live(self, start: Start) -> None:
         while True:
             try:
-                load = Load(start.conversation_id, workflow.info().first_execution_run_id)
+                chain = workflow.info().first_execution_run_id
+                load = Load(start.conversation_id, chain, workflow.time())
                 self.turns = Turns(await dispatch.local(control.LOAD, load), self.inbox)
                 return await self._take_turns(self.turns)
             except Renew:

@@ -8,7 +8,7 @@ import pytest
 
 from perdure import tool
 from perdure.testing import Gate, call, eventually, reply
-from tests.support.stories import asked, emitted, results, settled
+from tests.support.stories import asked, emitted, results, settled, until_file
 
 pytestmark = pytest.mark.slow
 
@@ -77,6 +77,24 @@ async def test_a_parent_does_not_wait_for_a_subagent_that_was_forgotten(postgres
     gate.open()
     assert (await emitted(conversation, "turn_end")).text == "Done."
     assert (await results(conversation))[0].text.startswith("Found it.")
+
+
+async def test_a_job_that_is_being_watched_is_still_a_task(postgres, perdure_project, model):
+    await perdure_project.start(mode="auto")
+    gate = Gate()
+    model.script(call("bash", command=until_file("go"), background=True))
+    model.always(reply("Noted.", hold=gate))
+    conversation = perdure_project.conversation()
+    async with then_crashing(postgres):
+        await conversation.send("Go.")
+        await gate.reached()
+        await perdure_project.crash_worker()
+
+    assert [task.status for task in (await conversation.status()).tasks] == ["running"]
+    gate.open()
+    (perdure_project.workspace / "go").touch()
+    await perdure_project.start_worker()
+    assert [task.status for task in (await settled(conversation)).tasks] == ["success"]
 
 
 async def test_a_run_that_continues_as_new_is_not_taken_for_a_terminated_one(

@@ -1,0 +1,82 @@
+"""Attempts that Temporal has given up on: one that committed unheard, and one that comes late."""
+
+import time
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+import pytest
+from temporalio.testing import ActivityEnvironment
+
+from perdure.activities.failures import Superseded
+from perdure.activities.standing import load
+from perdure.core.access import ADMIN
+from perdure.core.control import Load
+from perdure.core.errors import Unavailable
+from perdure.core.requests import NewConversation
+from perdure.testing import Gate, call, reply
+from tests.support.stories import emitted, idle, results, run_closed
+
+
+def lose_the_report_of(store, event_type):
+    """Fail the first edit that emits this event, after it has committed."""
+    edit = store.edit
+
+    @asynccontextmanager
+    async def edit_then_fail(**options):
+        async with edit(**options) as edited:
+            yield edited
+        if any(event.type == event_type for log in edited.logs.values() for event in log.emitted):
+            store.edit = edit
+            raise Unavailable("the commit's acknowledgement was lost")
+
+    store.edit = edit_then_fail
+
+
+async def test_a_sync_subagent_starts_though_the_attempt_that_made_it_was_lost(perdure, model):
+    lose_the_report_of(perdure.service.runtime.store, "task_started")
+    work = {"description": "Look", "prompt": "Look around.", "agent": "general", "sync": True}
+    model.script(call("background_task", **work), "Done.")
+    model.script("Found it.", when="Look around.")
+    conversation = perdure.conversation()
+
+    await conversation.send("Go.")
+
+    assert (await emitted(conversation, "turn_end")).text == "Done."
+    assert (await results(conversation))[0].text.startswith("Found it.")
+
+
+async def test_a_frozen_worker_that_wakes_to_open_an_old_run_leaves_the_new_one_alone(
+    perdure_project, model
+):
+    await perdure_project.start(idle_seconds=0)
+    runtime, gate = perdure_project.service.runtime, Gate()
+    model.script("One.", reply("Two.", hold=gate))
+    conversation = perdure_project.conversation()
+    await conversation.send("First.")
+    await emitted(conversation, "turn_end")
+    await run_closed(perdure_project, conversation)
+    old = await runtime.store.conversation("test")
+    await conversation.send("Second.")
+    await gate.reached()
+
+    late = ActivityEnvironment()
+    late.info = replace(
+        late.info, workflow_id=runtime.workflow_id("test"), workflow_run_id=old.chain
+    )
+    with pytest.raises(Superseded, match="a later run"):
+        await late.run(load, runtime, Load("test", old.chain, old.loaded_at))
+
+    gate.open()
+    assert (await idle(conversation)).last_turn.status == "completed"
+
+
+async def test_a_run_opens_though_the_clock_was_set_back_since_the_last(perdure, model):
+    model.script("Done.")
+    await perdure.service.conversations.create(NewConversation(id="test"), ADMIN)
+    async with perdure.service.runtime.store.log("test") as log:
+        log.conversation.loaded_at = time.time() + 3600
+    conversation = perdure.conversation()
+
+    await conversation.send("Go.")
+
+    assert (await emitted(conversation, "turn_end")).text == "Done."
