@@ -1,0 +1,78 @@
+"""What the scripted model answers: a seeded mix of every kind of call, and then an answer."""
+
+import itertools
+import random
+import re
+from collections import Counter
+
+from perdure.testing import call, cut, drop, fail, pause, reply
+
+MARK = re.compile(r"\[\[([\w.-]+)]]")
+"""Each input carries one, by which the checker finds it in prompts."""
+ENDLESS = "endless"
+"""The title of a task that ends only if someone cancels it."""
+BREAKS = {
+    "dropped connection": lambda parts: reply(*parts, drop()),
+    "no finish marker": lambda parts: reply(*parts, cut()),
+    "error in the stream": lambda parts: reply(*parts, fail(500)),
+    "status 503": lambda parts: fail(503),
+}
+
+
+class Agent:
+    def __init__(self, seed):
+        self._seed = seed
+        self._labels = (f"e{number}" for number in itertools.count(1))
+        self.to_break = []
+        self.broken = Counter()
+
+    def __call__(self, request):
+        dice = random.Random(f"{self._seed}/{request.messages[0].text}/{len(request.messages)}")
+        parts = ["Working on it. ", pause(dice.choice([0, 0, 0.15, 0.4])), "Nearly there."]
+        # Only a marked input earns more calls, so notifications cannot keep it going for ever.
+        since_input = itertools.takewhile(
+            lambda message: not (message.role == "user" and MARK.search(message.text)),
+            reversed(request.messages),
+        )
+        if sum(message.role == "assistant" for message in since_input) < dice.choice([1, 1, 2, 3]):
+            parts += [self._call(request, dice) for _ in range(dice.choice([1, 1, 2, 3]))]
+        if self.to_break:
+            how = self.to_break.pop()
+            self.broken[how] += 1
+            return BREAKS[how](parts)
+        return reply(*parts)
+
+    def _call(self, request, dice):
+        label, seconds = next(self._labels), dice.choice([0, 0, 0.1, 0.5, 1.5])
+        command = f"echo {label} >> ledger; sleep {seconds}"
+        choices = [
+            *[call("charge", label=label, seconds=seconds)] * 3,
+            call("upsert", label=label, seconds=seconds),
+            *[call("look", seconds=seconds)] * 2,
+            call("bash", command=command),
+            call("bash", command=command, background=True),
+            call("wake_me", after_seconds=seconds + 0.1),
+        ]
+        if "background_task" in request.tools:
+            choices += _calls_of_a_root(request, dice, label)
+        return dice.choice(choices)
+
+
+def _calls_of_a_root(request, dice, label):
+    work = {"description": label, "prompt": f"Do [[{label}]].", "agent": "general"}
+    endless = f"echo {label} >> ledger; sleep 3600"
+    choices = [
+        call("order", label=label),
+        call("ask_user", question=f"Shall I {label}?"),
+        call("bash", command=endless, background=True, description=ENDLESS),
+        call("background_task", **work),
+        call("background_task", **work, sync=True),
+    ]
+    told = "\n".join(message.text for message in request.messages if message.role == "tool")
+    if task_ids := re.findall(r"^task_id: (\S+)", told, re.MULTILINE):
+        choices.append(call("background_output", task_id=task_ids[-1], block=True, timeout=2000))
+        choices.append(call("background_cancel", task_id=task_ids[-1]))
+    if subagents := re.findall(r"^session_id: (\S+)", told, re.MULTILINE):
+        again = {"session_id": subagents[-1], "sync": dice.random() < 0.5}
+        choices.append(call("background_task", **work, **again))
+    return choices

@@ -1,0 +1,158 @@
+"""Choosing faults and inflicting them. One is counted only once it has happened."""
+
+import asyncio
+import random
+import signal
+from collections import Counter
+from contextlib import suppress
+
+import psutil
+
+from tests.faults.agent import BREAKS
+from tests.faults.stage import send_signal
+
+# From a hiccup to well past the heartbeat (2 s) and workflow task (4 s) timeouts.
+_FREEZE_SECONDS = (0.3, 1, 3, 3, 5, 7)
+
+
+class Chaos:
+    def __init__(self, stage, agent, seed, only_point=None):
+        self._stage, self._agent, self._only_point = stage, agent, only_point
+        self._dice = random.Random(f"{seed}/chaos")
+        self._inflicted = Counter()
+        self._afflicted = set()
+        self._tasks = asyncio.TaskGroup()
+
+    @property
+    def tally(self):
+        points = Counter(
+            f"{how} point: {'API' if at.startswith('api') else 'worker'}"
+            for how, _, at in self._stage.points.fired()
+        )
+        streams = Counter({f"broken stream: {how}": n for how, n in self._agent.broken.items()})
+        return self._inflicted + points + streams
+
+    async def inflict(self, faults, gap_seconds):
+        """Returns with everything thawed and running again."""
+        async with self._tasks:
+            thawing = self._tasks.create_task(self._thaw_at_points())
+            for fault in self._faults():
+                if self.tally.total() >= faults:
+                    break
+                await self._after_some_work(gap_seconds)
+                fault()
+            self._stage.points.disarm()
+            self._agent.to_break.clear()
+            thawing.cancel()
+        for member in self._stage.members:
+            if member.process:
+                send_signal(member.process, signal.SIGCONT)
+
+    def _faults(self):
+        """From a shuffled deck, whose first cards are one of each, so a short run has them all."""
+        stage = self._stage
+        deck = {
+            lambda: self._arm("crash"): 22,
+            lambda: self._arm("freeze"): 4,
+            self._break_stream: 8,
+            lambda: self._end("worker", "kill", signal.SIGKILL): 4,
+            lambda: self._end("worker", "drain", signal.SIGTERM): 1,
+            lambda: self._end("API", "kill", signal.SIGKILL): 3,
+            lambda: self._freeze_member("worker"): 3,
+            lambda: self._freeze_member("API"): 2,
+            lambda: self._restart("Temporal", stage.temporal, stage.temporal.restart): 1,
+            lambda: self._freeze_server("Temporal", stage.temporal): 1,
+        }
+        if postgres := stage.postgres:
+            crash = lambda: postgres.restart(crash=True)  # noqa: E731
+            deck[lambda: self._restart("PostgreSQL", postgres, crash)] = 3
+            deck[lambda: self._freeze_server("PostgreSQL", postgres)] = 1
+        if self._only_point:
+            deck = {lambda: stage.points.arm("crash", self._only_point): 1}
+        yield from self._dice.sample(list(deck), len(deck))
+        while True:
+            yield from self._dice.sample(list(deck), sum(deck.values()), counts=deck.values())
+
+    async def _after_some_work(self, gap_seconds):
+        """A fault that finds everything still stalled by the last one would test nothing."""
+        requests = len(self._stage.model.requests)
+        await asyncio.sleep(self._dice.uniform(0, 2 * gap_seconds))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(5):
+                while len(self._stage.model.requests) == requests:
+                    await asyncio.sleep(0.05)
+
+    def _break_stream(self):
+        self._agent.to_break.append(self._dice.choice(list(BREAKS)))
+
+    def _arm(self, how):
+        """The point that has fired least. It stays armed, so that rare ones get their turn."""
+        points = self._stage.points
+        fired = Counter(at for fired_how, _, at in points.fired() if fired_how == how)
+        unarmed = sorted(set(points.seen()) - set(points.armed(how)))
+        if unarmed:
+            points.arm(how, min(unarmed, key=lambda at: (fired[at], self._dice.random())))
+
+    async def _thaw_at_points(self):
+        handled = 0
+        while True:
+            fired = self._stage.points.fired()
+            for how, pid, _ in fired[handled:]:
+                if how == "freeze":
+                    with suppress(psutil.NoSuchProcess):
+                        self._thaw_later(psutil.Process(pid))
+            handled = len(fired)
+            await asyncio.sleep(0.2)
+
+    def _victim(self, role):
+        """One that has got as far as doing work."""
+        working = [
+            member.process
+            for member in self._stage.members
+            if member.role == role
+            and member.alive
+            and member.process not in self._afflicted
+            and self._stage.points.has_worked(member.process.pid)
+        ]
+        return self._dice.choice(working) if working else None
+
+    def _end(self, role, name, number):
+        if (process := self._victim(role)) and send_signal(process, number):
+            self._inflicted[f"{name}: {role}"] += 1
+
+    def _freeze_member(self, role):
+        if (process := self._victim(role)) and send_signal(process, signal.SIGSTOP):
+            self._inflicted[f"freeze: {role}"] += 1
+            self._thaw_later(process)
+
+    def _thaw_later(self, process):
+        self._until_thawed(process, lambda: send_signal(process, signal.SIGCONT))
+
+    def _freeze_server(self, name, server):
+        if server not in self._afflicted:
+            server.freeze()
+            self._inflicted[f"freeze: {name}"] += 1
+            self._until_thawed(server, server.thaw)
+
+    def _until_thawed(self, victim, thaw):
+        async def wait(seconds):
+            try:
+                await asyncio.sleep(seconds)
+            finally:
+                thaw()
+                self._afflicted.discard(victim)
+
+        self._afflicted.add(victim)
+        self._tasks.create_task(wait(self._dice.choice(_FREEZE_SECONDS)))
+
+    def _restart(self, name, server, restart):
+        async def run():
+            await restart()
+            self._stage.restarting.discard(server)
+            self._afflicted.discard(server)
+
+        if server not in self._afflicted:
+            self._afflicted.add(server)
+            self._stage.restarting.add(server)
+            self._inflicted[f"kill: {name}"] += 1
+            self._tasks.create_task(run())

@@ -1,0 +1,208 @@
+"""The promises. Each is a function from the evidence to the ways in which it was broken."""
+
+import itertools
+import re
+from collections import Counter, defaultdict
+
+from perdure.transitions.calls import NEVER_STARTED
+from tests.faults.agent import ENDLESS, MARK
+
+_NOT_REPEATABLE = ("charge", "order", "bash")
+_TERMINAL = ("turn_end", "interrupted", "error")
+
+
+def inputs_reach_the_model_once_and_in_order(evidence):
+    by_first_mark = defaultdict(list)
+    for marks in evidence.prompts:
+        by_first_mark[marks[0] if marks else None].append(marks)
+    for story in evidence.stories.values():
+        said = [mark for m in story.messages if m.role == "user" for mark in MARK.findall(m.text)]
+        for mark in _repeated(said):
+            yield f"{mark} is in the transcript more than once"
+        for marks in by_first_mark[said[0]] if said else ():
+            if _repeated(marks) or not set(marks) <= set(said):
+                yield f"{story.row.id} has the inputs {said}, but the model was sent {marks}"
+    for account in evidence.accounts:
+        prompts = by_first_mark[account.inputs[0][0]] if account.inputs else []
+        fullest = max(prompts, key=len, default=[])
+        for mark, _ in account.inputs:
+            if mark not in fullest:
+                yield f"{mark} was accepted, and never reached the model"
+        for marks in {tuple(marks) for marks in prompts}:
+            yield from _out_of_order(account, marks)
+
+
+def _out_of_order(account, marks):
+    """Only a message that asked to wait for the next turn may be overtaken."""
+    for (early, waits), (late, also_waits) in itertools.combinations(account.inputs, 2):
+        overtaken = late in marks and early not in marks[: marks.index(late)]
+        if overtaken and (also_waits or not waits):
+            yield f"{late} reached the model before {early}"
+
+
+def effects_happen_at_most_once(evidence):
+    claimed = set()
+    for story in evidence.stories.values():
+        started = {event.call_id for event in story.of("tool_started")}
+        results = {event.call_id: event for event in story.of("tool_finished")}
+        for call in story.of("tool_proposed"):
+            label, result = _label(call), results.get(call.call_id)
+            if label is None:
+                continue
+            times, where = evidence.ledger[label], f"{call.name} {call.call_id} of {story.row.id}"
+            if call.call_id in started:
+                claimed.add(label)
+            if times > 1 and call.name in _NOT_REPEATABLE:
+                yield f"{where} ran {times} times"
+            if result and not _is_truthful(call, result, times):
+                yield f"{where} is reported as {result.status}, and ran {times} times"
+    for label in sorted(set(evidence.ledger) - claimed):
+        yield f"the effect {label} happened with no claim in any log"
+
+
+def _label(call):
+    if call.name == "bash":
+        return re.match(r"echo (\w+)", call.arguments["command"])[1]
+    return call.arguments.get("label")
+
+
+def _is_truthful(call, result, times):
+    if result.status == "denied" or result.output == NEVER_STARTED:
+        return times == 0
+    # A job that was cancelled at once may never have got as far as the ledger.
+    return times > 0 or result.status != "ok" or call.arguments.get("background")
+
+
+def calls_have_one_result(evidence):
+    for story in evidence.stories.values():
+        asked = Counter(c.call_id for m in story.messages if m.role == "assistant" for c in m.calls)
+        once = Counter(set(asked))
+        for where, found in {
+            "requests": asked,
+            "results": Counter(m.call_id for m in story.messages if m.role == "tool"),
+            "tool_finished events": Counter(e.call_id for e in story.of("tool_finished")),
+        }.items():
+            for call_id in (once - found) + (found - once):
+                yield f"{call_id} of {story.row.id} has {found[call_id]} {where}"
+
+
+def commands_outlive_their_worker(evidence):
+    for story in evidence.stories.values():
+        completed = {event.turn for event in story.of("turn_end")}
+        for result in story.of("tool_finished"):
+            honest = result.status in ("ok", "denied") or result.turn not in completed
+            if result.name == "bash" and not honest:
+                yield f"{result.call_id} of {story.row.id} is {result.status}: {result.output}"
+
+
+def decisions_are_kept(evidence):
+    for account in evidence.accounts:
+        events = evidence.stories[account.id].events if account.inputs else []
+        decided = [(e.call_id, e.decision) for e in events if e.type == "permission_decided"]
+        decided += [(e.call_id, e.text) for e in events if e.type == "question_answered"]
+        accepted = Counter([*account.decisions.items(), *account.answers.items()])
+        if Counter(decided) != accepted:
+            yield f"{account.id} accepted {sorted(accepted)}, and logged {sorted(decided)}"
+    for story in evidence.stories.values():
+        allowed = {e.call_id for e in story.of("permission_decided") if e.decision != "deny"}
+        for call in story.of("tool_proposed") if story.row.mode == "ask" else ():
+            ran = evidence.ledger[_label(call)]
+            if ran and call.call_id not in allowed:
+                yield f"{call.call_id} of {story.row.id} ran without approval"
+
+
+def turns_have_one_ending(evidence):
+    for story in evidence.stories.values():
+        found = [(e.turn, e.type == "turn_start") for e in story.of("turn_start", *_TERMINAL)]
+        turns = range(1, story.row.turn + 1)
+        if found != [(turn, starts) for turn in turns for starts in (True, False)]:
+            yield f"{story.row.id} has these starts and endings: {found}"
+
+
+def no_fault_fails_a_turn(evidence):
+    for story in evidence.stories.values():
+        for error in story.of("error"):
+            yield f"turn {error.turn} of {story.row.id} failed with {error.code}"
+
+
+def tasks_are_reported_once(evidence):
+    stopped = {t.subagent_id for s in evidence.stories.values() for t in s.tasks if t.stop_reason}
+    for story in evidence.stories.values():
+        notified = Counter(m.task_id for m in story.messages if m.role == "user")
+        events = Counter((e.type, e.task_id) for e in story.of("task_started", "task_finished"))
+        polls = [e for e in story.of("tool_proposed") if e.name == "background_output"]
+        collected = {poll.arguments["task_id"] for poll in polls}
+        for task in story.tasks:
+            name, where = task.task_id, f"{task.kind} {task.task_id} of {story.row.id}"
+            if (events["task_started", name], events["task_finished", name]) != (1, 1):
+                yield f"{where} lacks one start and one ending"
+            # The model may have read the ending for itself, or have been stopped before it came.
+            optional = name in collected or story.row.id in stopped
+            if notified[name] not in ((0,) if task.sync else (0, 1) if optional else (1,)):
+                yield f"{where} was reported {notified[name]} times"
+            if task.kind == "shell" and not task.stop_reason and task.status != "success":
+                yield f"{where} ended as {task.status}: {task.detail}"
+            if task.title == ENDLESS and task.status != "aborted":
+                yield f"{where} was cancelled, and is {task.status}"
+
+
+def cursors_are_dense(evidence):
+    for story in evidence.stories.values():
+        if [event.cursor for event in story.events] != [*range(1, story.row.cursor + 1)]:
+            yield f"the events of {story.row.id} have a gap or a repeat"
+        if [m.position for m in story.messages] != [*range(1, story.row.last_position + 1)]:
+            yield f"the messages of {story.row.id} have a gap or a repeat"
+
+
+def prompts_are_valid(evidence):
+    yield from evidence.refused_prompts
+
+
+def conversations_settle(evidence):
+    for account in evidence.accounts:
+        if account.stuck:
+            has_run = f"faults/{account.id}" in evidence.open_workflows
+            yield f"{account.id} is stuck {'in its' if has_run else 'with no'} run: {account.stuck}"
+    for story in evidence.stories.values():
+        if story.row.needs_run or story.row.pending:
+            yield f"{story.row.id} still has work to do"
+    if evidence.owed_signals:
+        yield f"{evidence.owed_signals} signals were never delivered"
+
+
+def nothing_is_left_running(evidence):
+    yield from (f"the workflow {name} is open" for name in evidence.open_workflows)
+    yield from (f"the process `{command}` is running" for command in evidence.strays)
+
+
+def no_bug_is_logged(evidence):
+    yield from evidence.complaints
+    for account in evidence.accounts:
+        yield from account.surprises
+
+
+def _repeated(items):
+    return [item for item, times in Counter(items).items() if times > 1]
+
+
+PROMISES = (
+    inputs_reach_the_model_once_and_in_order,
+    effects_happen_at_most_once,
+    calls_have_one_result,
+    commands_outlive_their_worker,
+    decisions_are_kept,
+    turns_have_one_ending,
+    no_fault_fails_a_turn,
+    tasks_are_reported_once,
+    cursors_are_dense,
+    prompts_are_valid,
+    conversations_settle,
+    nothing_is_left_running,
+    no_bug_is_logged,
+)
+
+
+def violations(evidence):
+    """What was broken, under the name of each promise that was."""
+    found = {promise.__name__: list(promise(evidence)) for promise in PROMISES}
+    return {name: broken for name, broken in found.items() if broken}

@@ -1,0 +1,62 @@
+"""A real worker or API process, with crash points added and perhaps a safeguard taken out."""
+
+import asyncio
+import os
+import traceback
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from temporalio import activity
+
+from perdure.activities import outbox
+from perdure.core.errors import Unavailable
+from perdure.settings.loading import load_settings
+from perdure.store.store import Store
+from perdure.surfaces.server.serve import serve, work
+from tests.faults.points import Points
+from tests.faults.sabotage import REMOVALS
+
+
+def live(root, environ, port, without):
+    """With a port it is an API process, and without one a worker."""
+    root = Path(root)
+    log = os.open(root / "logs" / str(os.getpid()), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.environ.update(environ)
+    _add_points(Points(root))
+    for safeguard in without:
+        REMOVALS[safeguard]()
+    try:
+        settings = load_settings(root / "project", os.environ)
+        asyncio.run(serve(settings, port=port, worker=False) if port else work(settings))
+    except Unavailable as outage:
+        print(f"could not start: {outage}", flush=True)
+    except BaseException:
+        print(f"died of its own accord: {traceback.format_exc()}", flush=True)
+
+
+def _add_points(points):
+    edit, signal = Store.edit, outbox._signal_with_start
+
+    @asynccontextmanager
+    async def edit_then_reach(self, **options):
+        async with edit(self, **options) as edited:
+            yield edited
+        logs = edited.logs.values()
+        made = {event.type for log in logs for event in log.emitted}
+        made |= {type(owed).__name__ for log in logs for owed in log.owed}
+        points.reach(f"{_doer()} committed {'+'.join(sorted(made)) or 'rows'}")
+
+    async def signal_then_reach(runtime, conversation, name, payload):
+        await signal(runtime, conversation, name, payload)
+        points.reach(f"{_doer()} signalled {name}")
+
+    Store.edit, outbox._signal_with_start = edit_then_reach, signal_then_reach
+
+
+def _doer():
+    if activity.in_activity():
+        return activity.info().activity_type.removeprefix("perdure.")
+    return "api"

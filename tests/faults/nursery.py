@@ -1,0 +1,72 @@
+"""Forks workers and API processes from a parent that has done the imports.
+
+A cold start costs seconds of CPU, which would be nearly all that a run of a thousand kills did.
+"""
+
+import gc
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def running_nursery():
+    """Gives a function from a member's orders to its process id."""
+    with subprocess.Popen(
+        [sys.executable, "-m", __name__],
+        cwd=Path(__file__).parents[2],
+        env={name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as parent:
+
+        def fork(**orders):
+            print(json.dumps(orders, default=str), file=parent.stdin, flush=True)
+            return int(parent.stdout.readline())
+
+        yield fork
+
+
+def _warm_up():
+    import anthropic  # noqa: F401
+    import openai  # noqa: F401
+
+    import perdure.store.postgres
+    import perdure.surfaces.server.running  # noqa: F401
+    from perdure.core.record import Record
+
+    records = [Record]
+    for record in records:
+        record.model_rebuild(raise_errors=False)
+        records += record.__subclasses__()
+    gc.freeze()
+
+
+def _serve():
+    from tests.faults.member import live
+
+    _warm_up()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        for line in sys.stdin:
+            if pid := os.fork():
+                print(pid, flush=True)
+                continue
+            try:
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                live(**json.loads(line))
+            finally:
+                os._exit(0)
+    finally:
+        # The pipe closes however the suite ends, so no member outlives it. The group is our own.
+        os.killpg(os.getpid(), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    _serve()

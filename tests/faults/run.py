@@ -1,0 +1,95 @@
+"""One run: users converse while faults are inflicted, then all settles and is checked."""
+
+import asyncio
+import itertools
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+import httpx2
+
+from tests.faults.agent import Agent
+from tests.faults.chaos import Chaos
+from tests.faults.checker import violations
+from tests.faults.evidence import Evidence, gather_evidence
+from tests.faults.stage import TOKEN, open_stage
+from tests.faults.users import User
+
+
+@dataclass(frozen=True)
+class Plan:
+    seed: int
+    store: str
+    faults: int
+    users: int = 6
+    gap_seconds: float = 0.5
+    patience: float = 150
+    """How long a conversation may stand still before it counts as stuck."""
+    without: tuple = ()
+    only_point: str | None = None
+
+
+@dataclass
+class Report:
+    faults: Counter
+    points_seen: list
+    points_crashed: set
+    evidence: Evidence
+    violations: dict
+    seconds: float
+
+    @property
+    def work(self):
+        """How much went on meanwhile."""
+        evidence = self.evidence
+        events = [event for story in evidence.stories.values() for event in story.events]
+        results = [event for event in events if event.type == "tool_finished"]
+        return {
+            "conversations": len(evidence.accounts),
+            "subagents": len(evidence.stories) - len(evidence.accounts),
+            "messages and completions": sum(len(a.inputs) for a in evidence.accounts),
+            "approvals and answers": sum(len(a.decisions | a.answers) for a in evidence.accounts),
+            "interrupts": sum(account.interrupts for account in evidence.accounts),
+            "cancellations": sum(len(account.cancelled) for account in evidence.accounts),
+            "turns": sum(event.type == "turn_start" for event in events),
+            "model requests": len(evidence.prompts),
+            "calls": len(results),
+            "calls reported as unknown": sum(result.status == "unknown" for result in results),
+            "effects": evidence.ledger.total(),
+            "tasks": sum(event.type == "task_started" for event in events),
+        }
+
+
+async def run(plan, root, fork, on_progress=None):
+    """`root` is an empty folder, which keeps the logs. `fork` is a running nursery's."""
+    began, agent, accounts = time.monotonic(), Agent(plan.seed), []
+    numbers = itertools.count(1)
+    headers = {"authorization": f"Bearer {TOKEN}"}
+    async with (
+        open_stage(root, fork, plan.store, plan.without) as stage,
+        httpx2.AsyncClient(headers=headers, timeout=3, trust_env=False) as http,
+        asyncio.TaskGroup() as tasks,
+    ):
+        stage.model.always(agent)
+        chaos = Chaos(stage, agent, plan.seed, plan.only_point)
+        staffing = tasks.create_task(stage.keep_staffed())
+        inflicting = tasks.create_task(chaos.inflict(plan.faults, plan.gap_seconds))
+
+        async def keep_conversing():
+            while True:
+                user = User(http, stage.urls, plan.seed, f"c{next(numbers)}", plan.patience)
+                accounts.append(user.account)
+                await user.converse()
+                if on_progress:
+                    on_progress(user.account, chaos.tally.total())
+                if inflicting.done():
+                    return
+
+        await asyncio.gather(*(tasks.create_task(keep_conversing()) for _ in range(plan.users)))
+        evidence = await gather_evidence(stage, accounts, plan.patience)
+        staffing.cancel()
+    crashed = {at for how, _, at in stage.points.fired() if how == "crash"}
+    seconds = time.monotonic() - began
+    return Report(
+        chaos.tally, stage.points.seen(), crashed, evidence, violations(evidence), seconds
+    )
