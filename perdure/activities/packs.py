@@ -43,7 +43,14 @@ class StoredPacks:
         return data
 
     async def is_trusted(self, digest: str) -> bool:
-        return await self._store.fact(f"pack-voucher:{digest}") in self._vouchers
+        return await self._voucher(digest) in self._vouchers
+
+    async def is_distrusted(self, digest: str) -> bool:
+        """An admin has put safe mode back, which no signature may undo."""
+        return await self._voucher(digest) == BY_NOBODY
+
+    async def _voucher(self, digest: str) -> str | None:
+        return await self._store.fact(f"pack-voucher:{digest}")
 
     @staticmethod
     def keep(edit: Edit, pack: Pack, voucher: str | None) -> None:

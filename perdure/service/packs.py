@@ -45,8 +45,9 @@ class Packs:
         pack = await asyncio.to_thread(read_pack, data, safe=False)
         signer = verify(pack, self._runtime.settings.trusted_signers)
         voucher = BY_AN_ADMIN if trusted else None
-        if not trusted and not await self._runtime.packs.is_trusted(pack.digest):
-            if signer and signer.trusted:
+        stored = self._runtime.packs
+        if not trusted and not await stored.is_trusted(pack.digest):
+            if signer and signer.trusted and not await stored.is_distrusted(pack.digest):
                 voucher = signer.public_key
             else:
                 pack = await asyncio.to_thread(read_pack, data, safe=True)

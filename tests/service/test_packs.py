@@ -121,6 +121,17 @@ async def test_only_an_admin_lifts_safe_mode_and_can_put_it_back(perdure, model)
     assert ["bash" in request.tools for request in model.requests] == [False, True, False]
 
 
+@pytest.mark.perdure(trusted_signers={"ci": public_key_of(KEY)})
+async def test_a_signature_does_not_undo_an_admins_distrust(perdure):
+    packs, member = perdure.service.packs, Actor(name="sam", role="member")
+    assert not (await packs.upload(signed(), member)).safe
+
+    await packs.upload(signed(), ADMIN, trust=False)
+
+    assert (await packs.upload(signed(), member)).safe
+    assert not (await packs.upload(signed(), ADMIN, trust=True)).safe
+
+
 @pytest.mark.slow
 async def test_a_signer_is_trusted_for_as_long_as_the_settings_have_the_key(perdure):
     pack = signed(manifest=SHELL)
