@@ -70,9 +70,8 @@ def _search(folder: Path) -> None:
 
 
 def _import(entry: str, folder: Path) -> ModuleType:
-    name = entry.strip().replace("\\", "/")
-    is_file = "/" in name or name.lower().endswith(".py")
-    path = folder / name if is_file else folder / f"{name}.py"
+    is_file = "/" in entry or entry.lower().endswith(".py")
+    path = folder / entry if is_file else folder / f"{entry}.py"
     if path.is_dir():
         path /= "__init__.py"
     if is_file and not path.is_file():
@@ -82,9 +81,9 @@ def _import(entry: str, folder: Path) -> ModuleType:
             + suggest(path.name, nearby)
         )
     try:
-        if path.is_file():
+        if is_file or ("." not in entry and path.is_file()):
             return _import_file(path.resolve(), folder)
-        return importlib.import_module(name)
+        return importlib.import_module(entry)
     except (Exception, SystemExit) as error:
         raise InvalidConfig(f'cannot import "{entry}" from tool_modules: {_why(error)}') from None
 

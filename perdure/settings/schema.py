@@ -25,6 +25,8 @@ Count = Annotated[int, Field(gt=0)]
 Price = Annotated[float, Field(ge=0)]
 Url = Annotated[str, Field(pattern=r"^https?://\S+$")]
 HostAndPort = Annotated[str, AfterValidator(_host_and_port)]
+# Spelled one way here, so that the importer and the guard on writes mean the same file.
+ModuleEntry = Annotated[str, AfterValidator(lambda entry: entry.strip().replace("\\", "/"))]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 PublicKey = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$")]
 
@@ -130,7 +132,7 @@ class FileSettings(Table):
 
     # Tools
     workspace: Path = Path()
-    tool_modules: tuple[str, ...] = ()
+    tool_modules: tuple[ModuleEntry, ...] = ()
     allow_commands: tuple[str, ...] = ()
     tool_seconds: Seconds = 600
     approval_seconds: Seconds | None = None

@@ -35,12 +35,16 @@ def real(path: Path) -> Path:
 
 def _module_paths(folder: Path, entry: str) -> list[Path]:
     if entry.lower().endswith(".py") or "/" in entry:
-        return _with_stand_ins(folder / Path(entry).expanduser())
+        file = folder / entry
+        packages = (above for above in file.parents if folder in above.parents)
+        return [*_with_stand_ins(file), *(above / "__init__.py" for above in packages)]
     parts = entry.split(".")
     package = folder.joinpath(*parts)
     paths = [package, *_with_stand_ins(package.with_name(f"{package.name}.py"))]
     for depth in range(1, len(parts) + 1):
-        paths.append(folder.joinpath(*parts[:depth], "__init__.py"))
+        above = folder.joinpath(*parts[:depth])
+        # A module of the same name would be loaded in place of a folder with no __init__.py.
+        paths += [above / "__init__.py", above.with_name(f"{above.name}.py")]
         # It may have come from elsewhere, such as src/.
         if file := getattr(sys.modules.get(".".join(parts[:depth])), "__file__", None):
             paths.append(Path(file))

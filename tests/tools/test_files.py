@@ -255,7 +255,7 @@ async def test_the_preview_is_a_diff_and_changes_nothing(bench):
 
 
 async def test_writes_that_would_get_to_run_are_protected(tmp_path):
-    bench = Bench(tmp_path, tool_modules=("tools.py", "shop.refunds"))
+    bench = Bench(tmp_path, tool_modules=("tools.py", "shop.refunds", " lib\\mail.py"))
     (bench.workspace / "innocent").symlink_to("tools.py")
     (bench.workspace / "perdure.toml").symlink_to("conf/real.toml")
     (bench.workspace / ".git").symlink_to("gitdir")
@@ -268,7 +268,8 @@ async def test_writes_that_would_get_to_run_are_protected(tmp_path):
             "tools/__init__.py",
             "__pycache__/tools.cpython-311.pyc",
         ],
-        *["shop/refunds.py", "shop/refunds/a.py", "shop/__init__.py"],
+        *["shop/refunds.py", "shop/refunds/a.py", "shop/__init__.py", "shop.py"],
+        *["lib/mail.py", "lib/__init__.py"],
         *[".git/config", ".GIT/hooks/pre-commit", "sub/.git", "gitdir/config", ".g\u200cit/config"],
     ]
     ordinary = [".gitignore", ".github/ci.yml", "src/tools.py", "shop/other.py", "perdure.toml.md"]
