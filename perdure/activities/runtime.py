@@ -13,6 +13,7 @@ from perdure.agents.catalog import Catalog
 from perdure.core.control import Ref
 from perdure.core.conversation import Conversation
 from perdure.core.record import short_hash
+from perdure.core.secrecy import hide_secrets
 from perdure.packs.pack import Pack
 from perdure.providers.registry import Models
 from perdure.settings.schema import Settings
@@ -87,13 +88,11 @@ class Runtime:
         return f"{base.rstrip('/')}/callbacks/{ref.conversation_id}/{task_id}/{secret}"
 
     def redact(self, text: str) -> str:
-        """Keep perdure's own keys out of whatever is about to be stored."""
-        for secret in self._secrets:
-            text = text.replace(secret, "[secret]")
-        return text
+        """Keep perdure's own keys and tokens out of whatever is about to be stored."""
+        return hide_secrets(text, self._secrets)
 
     @cached_property
-    def _secrets(self) -> list[str]:
+    def _secrets(self) -> set[str]:
         return secret_values(self.settings)
 
     @cached_property

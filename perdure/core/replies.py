@@ -1,13 +1,11 @@
 """Deciding whether what a model wrote can be used."""
 
 import json
-import math
 import re
 from collections.abc import Iterator
 
-from pydantic import JsonValue
-
 from perdure.core import limits
+from perdure.core.json_values import storable
 from perdure.core.model import ModelReply, RawCall
 from perdure.core.record import Json
 from perdure.core.status import TurnError
@@ -119,19 +117,4 @@ def _parse_arguments(text: str) -> Json:
         raise ValueError(f"nested more than {limits.JSON_DEPTH} deep") from None
     if not isinstance(value, dict):
         raise ValueError("expected {...} at the top")
-    return value
-
-
-def storable(value: JsonValue, depth: int = 0) -> JsonValue:
-    """Parsed JSON with its text cleaned. Raises ValueError for what JSON cannot carry on."""
-    if isinstance(value, str):
-        return clean(value)
-    if isinstance(value, float) and not math.isfinite(value):
-        raise ValueError(f"{value} is not a JSON number")
-    if isinstance(value, dict | list) and depth >= limits.JSON_DEPTH:
-        raise ValueError(f"nested more than {limits.JSON_DEPTH} deep")
-    if isinstance(value, dict):
-        return {clean(key): storable(item, depth + 1) for key, item in value.items()}
-    if isinstance(value, list):
-        return [storable(item, depth + 1) for item in value]
     return value

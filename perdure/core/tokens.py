@@ -1,9 +1,10 @@
-"""What a named token looks like."""
+"""What the tokens that perdure makes look like."""
 
 import hashlib
 
+# These let redaction and secret scanners recognise a token.
 NAMED_TOKEN_PREFIX = "pdt_"
-"""Lets logs and secret scanners recognise one."""
+ADMIN_TOKEN_PREFIX = "pda_"
 
 
 def hash_of(token: str) -> str:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pydantic import JsonValue
 
 from perdure.core import limits
+from perdure.core.json_values import storable
 from perdure.core.messages import Finish
 from perdure.core.model import ModelError, ModelReply, RawCall
-from perdure.core.replies import storable
 from perdure.core.text import clean
 from perdure.core.usage import Usage
 from perdure.providers.encoding import Wire

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from perdure.core.errors import InvalidConfig, suggest
+from perdure.core.json_values import storable
 from perdure.core.model import ModelError, ModelFacts, ModelReply, ModelRequest
-from perdure.core.replies import storable
 from perdure.core.text import clean, one_line
 from perdure.core.usage import Usage
 from perdure.providers.facts import find_cost, find_facts

@@ -7,8 +7,8 @@ from typing import Any
 from perdure.agents.redaction import Redactor
 from perdure.core.errors import InvalidConfig
 from perdure.core.model import Brief
+from perdure.core.secrecy import hide_callbacks, hide_secrets
 from perdure.core.text import clean
-from perdure.core.tokens import NAMED_TOKEN_PREFIX
 from perdure.settings.schema import Settings
 from perdure.tools.environment import secret_values
 
@@ -24,14 +24,11 @@ _STRUCTURE = frozenset(
 )
 _FREE_FORM = ("arguments", "output_schema")
 _THE_SDKS_OWN = ("data", "patch-data", "search_attributes")
-_TOKENS = re.compile(
-    rf"{NAMED_TOKEN_PREFIX}[\w-]{{43}}|(/callbacks/[^/\s]+/[^/\s]+/)[0-9a-f]{{40}}"
-)
 
 
 class Scrubber:
     def __init__(self, settings: Settings, redactors: Sequence[Redactor]) -> None:
-        self._secrets = sorted(secret_values(settings), key=len, reverse=True)
+        self._secrets = secret_values(settings)
         self._redactors = redactors
         self._places = {
             "<state>": settings.paths.state,
@@ -45,9 +42,7 @@ class Scrubber:
         self._paths = re.compile(rf"(?<![\w.-])({paths})(?![\w-])")
 
     def text(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "[secret]")
-        text = _TOKENS.sub(lambda found: f"{found[1] or ''}[secret]", text)
+        text = hide_callbacks(hide_secrets(text, self._secrets))
         if "/" in text:
             text = self._paths.sub(lambda found: self._labels[found[1]], text)
         for redact in self._redactors:

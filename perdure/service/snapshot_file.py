@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,9 +15,11 @@ from perdure.core import limits
 from perdure.core.compaction import summary_in
 from perdure.core.errors import InvalidMobpack, InvalidSnapshot, SnapshotVersionMismatch, TooLarge
 from perdure.core.events import Terminal
+from perdure.core.json_values import storable
 from perdure.core.messages import MESSAGE, AssistantMessage, Message, Notice, ToolMessage
 from perdure.core.record import Id, Record, Text
 from perdure.core.requests import Title
+from perdure.core.secrecy import hide_callbacks
 from perdure.core.snapshot import Snapshot, SnapshotAgent, attachment_digests, with_calls_closed
 from perdure.core.text import clean, one_line
 from perdure.core.usage import Usage
@@ -31,7 +32,6 @@ VERSION = 1
 Entry = TypeVar("Entry", Message, Terminal)
 _ENDING: TypeAdapter[Terminal] = TypeAdapter(Annotated[Terminal, Field(discriminator="type")])
 _FREE_TEXT = ("title", "text", "reasoning", "calls", "data", "message", "output", "instructions")
-_CALLBACK_SECRET = re.compile(r"(/callbacks/[^/\s]{1,200}/[^/\s]{1,200}/)[0-9a-f]{40}")
 _MESSAGE_ID = re.compile(r"[^\x00-\x1f#][^\x00-\x1f]{0,599}")
 _PROVIDER_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 # Room for the levels that lead to a call's arguments, which may be as deep as any request.
@@ -54,10 +54,10 @@ def write_snapshot(snapshot: Snapshot, redact: Callable[[str], str]) -> bytes:
     """One message to a line, so that it can be read, searched and compared."""
 
     def hide(text: str) -> str:
-        return _CALLBACK_SECRET.sub(r"\1[secret]", redact(text))
+        return hide_callbacks(redact(text))
 
     def line(fields: dict[str, Any]) -> str:
-        hidden = {key: _mapped(fields[key], hide) for key in _FREE_TEXT if fields.get(key)}
+        hidden = {key: storable(fields[key], hide, _DEPTH) for key in _FREE_TEXT if fields.get(key)}
         return json.dumps(fields | hidden, ensure_ascii=False)
 
     def lines(entries: Sequence[Record]) -> str:
@@ -87,7 +87,7 @@ def read_snapshot(data: bytes) -> Snapshot:
     with _blaming("the snapshot"):
         document = parse_json(data)
         _require_version(document)
-        file = _File.model_validate(_mapped(document, clean))
+        file = _File.model_validate(_cleaned(document))
         _require_counts(file.usage)
         if len(file.instructions.encode()) > limits.INSTRUCTIONS_BYTES:
             raise DocumentError("its instructions are longer than a conversation's can be")
@@ -136,18 +136,11 @@ def _require_version(document: object) -> None:
         )
 
 
-def _mapped(value: Any, change: Callable[[str], str], depth: int = 0) -> Any:
-    if isinstance(value, str):
-        return change(value)
-    if isinstance(value, dict | list) and depth > _DEPTH:
-        raise DocumentError("it is nested too deeply")
-    if isinstance(value, dict):
-        return {clean(key): _mapped(item, change, depth + 1) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_mapped(item, change, depth + 1) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        raise DocumentError("it has NaN or an infinite number")
-    return value
+def _cleaned(document: Any) -> Any:
+    try:
+        return storable(document, clean, _DEPTH)
+    except ValueError as error:
+        raise DocumentError(str(error)) from None
 
 
 def _entries(kind: str, adapter: TypeAdapter[Entry], values: Sequence[Any]) -> list[Entry]:

@@ -29,10 +29,9 @@ def secret_names(settings: Settings) -> set[str]:
     return (names | {name for name, value in environ.items() if value in values}) - passed
 
 
-def secret_values(settings: Settings) -> list[str]:
-    """Longest first, the order in which to replace them."""
+def secret_values(settings: Settings) -> set[str]:
     values = {settings.environ[name] for name in secret_names(settings)}
-    return sorted((v for v in values if len(v) >= _SHORTEST_SECRET), key=len, reverse=True)
+    return {value for value in values if len(value) >= _SHORTEST_SECRET}
 
 
 def _named_in(settings: Settings) -> set[str]:

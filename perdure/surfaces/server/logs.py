@@ -9,17 +9,13 @@ from datetime import UTC, datetime
 from temporalio import activity, runtime
 
 from perdure.core.control import SCHEDULE_WORKFLOW
+from perdure.core.secrecy import HIDDEN, hide_callbacks, hide_secrets
 from perdure.core.text import printable
-from perdure.core.tokens import NAMED_TOKEN_PREFIX
 from perdure.settings.schema import Settings
 from perdure.tools.environment import secret_names
 
 _SHORTEST_SECRET = 8
-_SECRET_SHAPES = (
-    rf"{NAMED_TOKEN_PREFIX}[\w-]{{20,}}",
-    r"(?<=/callbacks/)[^\s/]+/[^\s/]+/[\w-]+",
-    r"(?<=://)[^\s/:@]+:[^\s/@]+(?=@)",
-)
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^\s/:@]+:[^\s/@]+(?=@)")
 
 
 def start_logging(settings: Settings, *, secrets: Iterable[str] = ()) -> None:
@@ -67,14 +63,13 @@ def _subject(record: logging.LogRecord) -> dict[str, str]:
 class LogFormatter(logging.Formatter):
     def __init__(self, secrets: Iterable[str], *, as_json: bool) -> None:
         super().__init__()
-        longest_first = sorted((secret.strip() for secret in secrets), key=len, reverse=True)
-        exact = [re.escape(text) for text in longest_first if len(text) >= _SHORTEST_SECRET]
-        self._secret = re.compile("|".join((*exact, *_SECRET_SHAPES)))
+        self._secrets = {text for text in map(str.strip, secrets) if len(text) >= _SHORTEST_SECRET}
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
         at = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        message = self._secret.sub("[secret]", super().format(record))
+        message = hide_callbacks(hide_secrets(super().format(record), self._secrets))
+        message = _URL_CREDENTIALS.sub(HIDDEN, message)
         subject = _subject(record)
         if self._as_json:
             entry = {"at": at, "level": record.levelname.lower(), "logger": record.name}

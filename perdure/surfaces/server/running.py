@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from temporalio.client import Client
 
 from perdure.agents.catalog import Catalog
+from perdure.core.tokens import ADMIN_TOKEN_PREFIX
 from perdure.service.service import Service
 from perdure.settings.schema import Settings
 from perdure.surfaces.http.app import create_app
@@ -43,7 +44,8 @@ async def running_server(
     listener: socket.socket | None = None,
 ) -> AsyncIterator[Running]:
     """`listener` is a socket that already listens, to use in place of `port`."""
-    token = token or settings.environ.get("PERDURE_TOKEN", "").strip() or secrets.token_urlsafe(32)
+    token = token or settings.environ.get("PERDURE_TOKEN", "").strip()
+    token = token or ADMIN_TOKEN_PREFIX + secrets.token_urlsafe(32)
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(listener or listen_on(host, port))
         url = url_of(listener)

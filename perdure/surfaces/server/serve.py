@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from perdure.core.errors import InvalidConfig, Unavailable
-from perdure.core.tokens import NAMED_TOKEN_PREFIX
+from perdure.core.tokens import ADMIN_TOKEN_PREFIX, NAMED_TOKEN_PREFIX
 from perdure.settings.loading import variables
 from perdure.settings.schema import Settings
 from perdure.surfaces.server import fingerprint, registry
@@ -193,7 +193,7 @@ def _stored_token(settings: Settings) -> str:
         if token := file.read_text("ascii").strip():
             file.chmod(0o600)
             return token
-    token = secrets.token_urlsafe(32)
+    token = ADMIN_TOKEN_PREFIX + secrets.token_urlsafe(32)
     registry.write_private(file, token + "\n")
     return token
 

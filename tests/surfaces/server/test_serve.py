@@ -52,11 +52,11 @@ def test_a_project_keeps_its_port_and_moves_only_when_it_is_taken(tmp_path):
 
 def test_a_log_line_hides_secrets_and_cannot_be_forged():
     text = (
-        "sk-long-secret pdt_abcdefghijklmnopqrstuvwxyz postgresql://me:pw@db "
-        "http://h/callbacks/c/t/abc123\nINFO forged \x1b[2J"
+        f"sk-long-secret pdt_{'a' * 43} postgresql://me:pw@db "
+        f"http://h/callbacks/c/t/{'f' * 40}\nINFO forged \x1b[2J"
     )
     record = logging.makeLogRecord({"msg": text, "levelname": "WARNING", "name": "x"})
-    hidden = "[secret] [secret] postgresql://[secret]@db http://h/callbacks/[secret]"
+    hidden = "[secret] [secret] postgresql://[secret]@db http://h/callbacks/c/t/[secret]"
     line = LogFormatter(["sk-long-secret"], as_json=False).format(record)
     assert line.endswith(f"WARNING x: {hidden}\n  INFO forged ")
     entry = json.loads(LogFormatter(["sk-long-secret"], as_json=True).format(record))
