@@ -2,8 +2,6 @@
 
 import json
 import re
-from itertools import islice
-from typing import Any
 
 from pydantic import JsonValue
 from pydantic_core import from_json
@@ -11,6 +9,7 @@ from pydantic_core import from_json
 from perdure.core import limits
 from perdure.core.errors import InvalidRequest, TooLarge
 from perdure.core.record import Json
+from perdure.core.schemas import Inapplicable, dialect_of, problems_with
 from perdure.core.text import one_line
 
 _FENCED = re.compile(r"```(?:json)?[ \t]*\r?\n(.*?)```", re.DOTALL | re.IGNORECASE)
@@ -20,37 +19,24 @@ class InvalidOutput(ValueError):
     """Its message tells the model what to repair."""
 
 
-def _validator(schema: Json) -> Any:
-    from jsonschema.validators import Draft202012Validator, validator_for
-    from referencing import Registry
-
-    # The empty registry keeps a `$ref` from fetching anything.
-    return validator_for(schema, default=Draft202012Validator)(schema, registry=Registry())
-
-
 def check_schema(schema: Json) -> None:
     from jsonschema import SchemaError
 
     if len(json.dumps(schema)) > limits.OUTPUT_SCHEMA_BYTES:
         raise TooLarge(f"output_schema is over {limits.OUTPUT_SCHEMA_BYTES:,} bytes; simplify it")
     try:
-        _validator(schema).check_schema(schema)
+        dialect_of(schema).check_schema(schema)
     except (SchemaError, TypeError, AttributeError, ValueError) as error:
         problem = one_line(getattr(error, "message", str(error)), 300)
         raise InvalidRequest(f"output_schema is not a JSON Schema: {problem}") from None
 
 
 def parse_output(text: str, schema: Json) -> JsonValue:
-    from referencing.exceptions import Unresolvable
-
     value = _json_in(text)
     try:
-        problems = [
-            f"{error.json_path}: {one_line(error.message, 300)}"
-            for error in islice(_validator(schema).iter_errors(value), 10)
-        ]
-    except (Unresolvable, RecursionError) as error:
-        problems = [f"the schema has a $ref that leads nowhere ({one_line(str(error), 200)})"]
+        problems = problems_with(value, schema)
+    except Inapplicable as flaw:
+        problems = [f"the schema has {flaw}"]
     if problems:
         raise InvalidOutput("; ".join(problems))
     return value

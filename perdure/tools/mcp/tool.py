@@ -4,12 +4,12 @@ import json
 import math
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from itertools import islice
 from typing import Any
 
 from perdure.core import limits
 from perdure.core.model import ToolSpec
 from perdure.core.record import Json, short_hash
+from perdure.core.schemas import Inapplicable, dialect_of, problems_with
 from perdure.core.text import clean, one_line
 from perdure.settings.schema import McpSettings
 from perdure.tools.function import NAME
@@ -43,8 +43,7 @@ class McpTool(Tool):
         schema: Json,
         call: Callable[[str, Json], Awaitable[Result]],
     ) -> None:
-        from jsonschema import Draft202012Validator, SchemaError, validators
-        from referencing import Registry
+        from jsonschema import SchemaError
 
         self.server = server
         self._name = name
@@ -55,16 +54,14 @@ class McpTool(Tool):
             if len(text := json.dumps(schema, ensure_ascii=False)) > SCHEMA_CHARS:
                 raise ValueError(f"it is over {SCHEMA_CHARS:,} characters")
             schema = json.loads(clean(text))
-            dialect = validators.validator_for(schema, default=Draft202012Validator)
             # No format check, since a pattern in JavaScript's syntax may not be Python's.
-            dialect.check_schema(schema, format_checker=None)  # type: ignore[call-arg]
+            dialect_of(schema).check_schema(schema, format_checker=None)
         except (SchemaError, ValueError, TypeError, AttributeError, RecursionError) as error:
             raise UnusableTool(
                 f'MCP server "{server}": tool "{one_line(name, 80)}" is left out because its '
                 f"schema is not usable: {one_line(getattr(error, 'message', str(error)), 200)}"
             ) from error
-        # With an empty registry, a `$ref` to a URL is never fetched.
-        self._validator = dialect(schema, registry=Registry())
+        self._schema = schema
         safe = safe_name(server, name)
         risk = table.tool_risks.get(name) or table.tool_risks.get(safe) or table.risk
         self.spec = ToolSpec(
@@ -76,15 +73,12 @@ class McpTool(Tool):
         )
 
     def parse(self, arguments: Json) -> Mapping[str, Any]:
-        from referencing.exceptions import Unresolvable
-
         try:
-            problems = list(islice(self._validator.iter_errors(arguments), 10))
-        except (Unresolvable, re.error, RecursionError):
+            problems = problems_with(arguments, self._schema)
+        except Inapplicable:
             return arguments  # A schema that cannot be applied here is left to the server.
         if problems:
-            lines = [f"{p.json_path}: {one_line(p.message, 300)}" for p in problems]
-            raise ToolError(f"Invalid arguments for {self.spec.name}:\n" + "\n".join(lines))
+            raise ToolError(f"Invalid arguments for {self.spec.name}:\n" + "\n".join(problems))
         return arguments
 
     async def run(self, context: ToolContext, arguments: Mapping[str, Any]) -> Result:
