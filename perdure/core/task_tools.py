@@ -4,15 +4,21 @@ import inspect
 from collections.abc import Mapping
 from datetime import datetime
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 
 from perdure.core import limits
 from perdure.core.model import ToolSpec
-from perdure.core.record import Record, Text
+from perdure.core.record import Json, Record, Text
 
 
 class _Arguments(Record):
     model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, given: Json) -> Json:
+        # Models write null or "" for "not given", whatever the argument's type.
+        return {name: value for name, value in given.items() if value not in (None, "")}
 
 
 class BackgroundTask(_Arguments):
