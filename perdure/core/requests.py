@@ -13,6 +13,7 @@ from perdure.core.record import Id, Json, Mode, Record, Text
 from perdure.core.status import AuditRow, Decision, Status
 from perdure.core.tasks import Task
 
+IfBusy = Literal["join", "queue", "reject"]
 Title = Annotated[Text, Field(max_length=limits.TITLE_CHARS)]
 
 
@@ -48,7 +49,7 @@ class NewMessage(_Request):
     text: Text
     id: Id | None = None
     attachments: tuple[Upload, ...] = ()
-    if_busy: Literal["join", "queue", "reject"] = "join"
+    if_busy: IfBusy = "join"
     output_schema: Json | None = None
 
 
@@ -170,3 +171,4 @@ class Me(Record):
     model: str | None
     """The default, or None while no model is configured."""
     mode: Mode
+    mcp_approvals: bool = False

@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, StringConstraints
 
 from perdure.core.record import Record, Text, now
 
+COMPLETION_PREFIX = "background-completed:"
 TaskKind = Literal["subagent", "shell", "external", "timer"]
 TaskEnding = Literal["success", "error", "aborted"]
 Name = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f]{1,256}$")]
@@ -27,7 +28,7 @@ class Completion(Record):
 
     @property
     def id(self) -> str:
-        return f"background-completed:{self.kind}:{self.task_id}:{self.tool_call_id or ''}"
+        return f"{COMPLETION_PREFIX}{self.kind}:{self.task_id}:{self.tool_call_id or ''}"
 
 
 class Task(Record):

@@ -33,7 +33,7 @@ class Conversations:
         return await self._statuses.of(await self.ensure(request, actor))
 
     async def ensure(self, request: NewConversation, actor: Actor) -> Conversation:
-        """Asking again for one that exists is no error, unless it is for another agent or pack."""
+        """Asking again for one that exists is no error, unless it is not what was asked for."""
         actor.require("member", "start a conversation")
         store = self._runtime.store
         while True:
@@ -88,6 +88,7 @@ class Conversations:
         search: str | None = None,
         limit: int = 50,
         after: str | None = None,
+        roots: bool = False,
     ) -> ConversationPage:
         created_at, _, last_id = clean(after or "").partition("-")
         found = await self._runtime.store.page(
@@ -95,6 +96,7 @@ class Conversations:
             state=state,
             parent_id=parent_id and clean(parent_id),
             search=search and clean(search),
+            roots=roots,
             before=(bounds.position(created_at), last_id) if after else None,
         )
         statuses = await asyncio.gather(*map(self._status_if_any, found[:limit]))
@@ -157,4 +159,10 @@ def _same(existing: Conversation, request: NewConversation) -> Conversation:
             raise Conflict(
                 f'conversation "{existing.id}" exists with a different {name}; use another id'
             )
+    if request.mode and narrowest(request.mode, existing.mode) != existing.mode:
+        # The caller would go on to send it work, believing that work to be held back.
+        raise Conflict(
+            f'conversation "{existing.id}" exists in the mode {existing.mode}, which is wider than '
+            f"{request.mode}; change its mode, or use another id"
+        )
     return existing

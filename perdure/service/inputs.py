@@ -39,7 +39,7 @@ class Inputs:
             attachments=tuple(attachment for attachment, _ in files),
             output_schema=request.output_schema,
         )
-        inbox.require_content(message)
+        inbox.require_valid(message)
         self._runtime.store.database.require_room()
         await self._conversations.ensure(NewConversation(id=conversation_id), actor)
         async with self._runtime.store.log(conversation_id, durable=True) as log:

@@ -1,7 +1,6 @@
 """Anyone may put an input in the inbox. Only the workflow's activities admit it."""
 
 from collections.abc import Iterable
-from typing import Literal
 
 from perdure.core import limits
 from perdure.core.control import InputStored
@@ -10,10 +9,10 @@ from perdure.core.errors import Busy, Conflict, InvalidRequest
 from perdure.core.events import NoticeEvent
 from perdure.core.messages import Notice, UserMessage
 from perdure.core.record import Json, short_hash
+from perdure.core.requests import IfBusy
+from perdure.core.tasks import COMPLETION_PREFIX
 from perdure.core.text import one_line
 from perdure.store.log import Log
-
-IfBusy = Literal["join", "queue", "reject"]
 
 
 def fingerprint(message: UserMessage) -> str:
@@ -32,7 +31,10 @@ async def is_repeat(log: Log, entry: Input) -> bool:
     return True
 
 
-def require_content(message: UserMessage) -> None:
+def require_valid(message: UserMessage) -> None:
+    if message.id.startswith(COMPLETION_PREFIX):
+        # It would take the id of a task's ending, which could then never be recorded.
+        raise InvalidRequest(f'ids that start with "{COMPLETION_PREFIX}" are kept for completions')
     if not message.text.strip() and not message.attachments:
         raise InvalidRequest("the message is empty; give it text or an attachment")
 
@@ -68,7 +70,7 @@ def accept(log: Log, entry: Input) -> None:
 async def receive(log: Log, message: UserMessage, if_busy: IfBusy = "join") -> None:
     """Take a message from anywhere. The same one again adds nothing."""
     conversation = log.conversation
-    require_content(message)
+    require_valid(message)
     entry = Input(id=message.id, kind="message", message=message, fingerprint=fingerprint(message))
     if await is_repeat(log, entry):
         return

@@ -1,7 +1,7 @@
 import pytest
 
 from perdure.core import limits
-from perdure.core.errors import Busy, InvalidRequest, TooLarge
+from perdure.core.errors import Busy, Conflict, InvalidRequest, TooLarge
 from perdure.core.messages import UserMessage
 from perdure.transitions import inbox
 from tests.support.stories import idle
@@ -58,3 +58,18 @@ async def test_a_full_inbox_refuses_more_but_still_takes_a_repeat(perdure_projec
     with pytest.raises(Busy):
         await conversation.complete("four")
     assert await conversation.send("One", id="first") == "first"
+
+
+async def test_a_message_cannot_take_the_id_of_a_completion(perdure):
+    with pytest.raises(InvalidRequest, match="kept for completions"):
+        await perdure.conversation().send("Hi", id="background-completed:timer:task_1:call_1")
+
+
+async def test_work_meant_for_a_narrow_mode_is_not_sent_to_a_wider_one(perdure):
+    await perdure.conversation(mode="auto").create()
+
+    with pytest.raises(Conflict, match="exists in the mode auto"):
+        await perdure.conversation(mode="read-only").send("Look, and touch nothing")
+
+    await perdure.conversation().change(mode="read-only")
+    assert (await perdure.conversation(mode="auto").create()).mode == "read-only"

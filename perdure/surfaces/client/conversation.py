@@ -6,7 +6,7 @@ import re
 import secrets
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import aclosing
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 import httpx2
 from pydantic import TypeAdapter
@@ -16,7 +16,7 @@ from perdure.core.errors import InvalidRequest
 from perdure.core.events import Event, LoggedEvent
 from perdure.core.messages import Message
 from perdure.core.record import Json, Mode
-from perdure.core.requests import AuditPage, MessagePage, TaskPage, Upload
+from perdure.core.requests import AuditPage, IfBusy, MessagePage, TaskPage, Upload
 from perdure.core.status import AuditRow, Decision, Status
 from perdure.core.tasks import Task, TaskEnding, TaskKind
 from perdure.core.text import one_line
@@ -26,7 +26,6 @@ from perdure.surfaces.client.reply import Output, Reply, ending_of, output_of
 from perdure.surfaces.client.transport import Transport, segment
 from perdure.surfaces.client.uploads import Attachable, upload_of
 
-IfBusy = Literal["join", "queue", "reject"]
 Files = Attachable | Iterable[Attachable]
 _Page = TypeVar("_Page", MessagePage, TaskPage, AuditPage)
 

@@ -18,7 +18,7 @@ router = v1_router("conversations", "/conversations")
 async def create_conversation(
     body: NewConversation, service: ServiceDep, actor: ActorDep
 ) -> Status:
-    """An id that exists with the same definition is returned; with another, it is `conflict`."""
+    """An id that exists is returned, unless its definition differs or its mode is wider."""
     return await service.conversations.create(body, actor)
 
 
