@@ -34,7 +34,7 @@ def offered_task_tools(
     return [
         name
         for name in task_tools.TASK_TOOLS
-        if catalog.lists(agent, name) and (may_delegate or name != "background_task")
+        if agent.lists(name) and (may_delegate or name != "background_task")
     ]
 
 

@@ -67,9 +67,6 @@ class Catalog:
         lead = pack.lead if pack else "default"
         return {name: agent for name, agent in self._known(pack).items() if name != lead}
 
-    def lists(self, agent: Agent, tool_name: str) -> bool:
-        return agent.lists(tool_name)
-
     async def tools(self, agent: Agent, pack: Pack | None = None) -> dict[str, Tool]:
         offered = {name: tool for name, tool in self._tools.items() if agent.lists(name)}
         for name, tool in (await self._from_servers(agent, pack)).items():

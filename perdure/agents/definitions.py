@@ -9,18 +9,12 @@ from perdure.agents.builtin import BUILTIN_AGENTS
 from perdure.agents.modules import import_modules
 from perdure.agents.redaction import Redactor
 from perdure.core.errors import InvalidConfig, suggest
+from perdure.core.task_tools import TASK_TOOLS
 from perdure.settings.schema import Settings
 from perdure.tools.builtin import builtin_tools
 from perdure.tools.mcp.tool import safe_name
 from perdure.tools.protocol import Tool
 
-WORKFLOW_TOOLS = (
-    "background_task",
-    "background_output",
-    "background_cancel",
-    "ask_user",
-    "wake_me",
-)
 SKILL_TOOL = "skill"
 _INHERITED = ("variant", "max_tokens", "temperature", "max_iterations", "fallback_models")
 
@@ -31,9 +25,7 @@ class Definitions:
         self.tools = builtin_tools(settings)
         self.agents = dict(BUILTIN_AGENTS)
         self.redactors: list[Redactor] = []
-        self._tool_sources = dict.fromkeys(
-            (*self.tools, *WORKFLOW_TOOLS, SKILL_TOOL), "perdure itself"
-        )
+        self._tool_sources = dict.fromkeys((*self.tools, *TASK_TOOLS, SKILL_TOOL), "perdure itself")
         self._agent_sources: dict[str, str] = {}
         for source, definition in self._find(given):
             if isinstance(definition, Agent):

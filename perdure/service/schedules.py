@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import time
 from datetime import timedelta
+from functools import cache
 from zoneinfo import available_timezones
 
 from temporalio import client as temporal
@@ -34,7 +35,8 @@ class Schedules:
         bounds.require_size("the message", request.text, limits.ANSWER_BYTES, "shorten it")
         if not request.text.strip():
             raise InvalidRequest("a schedule needs the text to send")
-        given = {"id": request.id or secrets.token_hex(4), "time_zone": _zone(request.time_zone)}
+        zone = await asyncio.to_thread(_zone, request.time_zone)
+        given = {"id": request.id or secrets.token_hex(4), "time_zone": zone}
         schedule = Schedule(**request.model_dump() | given, next_at=None)
         if len(await self._stored()) >= limits.SCHEDULES:
             raise InvalidRequest(f"a project has at most {limits.SCHEDULES} schedules; remove one")
@@ -102,10 +104,15 @@ class Schedules:
         return schedule.but(next_at=times[0] if times else None)
 
 
+@cache
+def _zones() -> dict[str, str]:
+    """Slow the first time, since it opens every file of the time zone database."""
+    return {name.casefold(): name for name in ("UTC", *available_timezones())}
+
+
 def _zone(name: str) -> str:
-    for known in ("UTC", *available_timezones()):
-        if known.casefold() == name.strip().casefold():
-            return known
+    if known := _zones().get(name.strip().casefold()):
+        return known
     raise InvalidRequest(f'no time zone "{one_line(name, 60)}"; use a name such as Europe/Paris')
 
 

@@ -154,7 +154,7 @@ async def test_names_that_clash_or_match_nothing_are_refused_at_load(load, toml,
 
 async def test_an_mcp_servers_tools_can_be_listed_before_it_has_run(load):
     catalog = load('[mcp."my.docs"]\ncommand = "x"\n[agents.a]\ntools = ["my_docs__*"]')
-    assert catalog.lists(catalog.agent("a"), "my_docs__search")
+    assert catalog.agent("a").lists("my_docs__search")
 
 
 async def test_an_unknown_agent_is_refused_with_the_known_ones(load):
@@ -174,8 +174,8 @@ async def test_an_agent_takes_from_the_settings_what_it_leaves_out_except_the_mo
     agent = catalog.agent("reviewer")
     assert (agent.model, agent.variant, agent.temperature) == (None, "high", 0)
     assert agent.max_iterations == 500
-    assert catalog.lists(agent, "ask_user")
-    assert not catalog.lists(agent, "background_task")
+    assert agent.lists("ask_user")
+    assert not agent.lists("background_task")
 
 
 async def test_giving_explore_a_cheaper_model_leaves_it_read_only(load):
@@ -239,8 +239,8 @@ async def test_a_packs_profiles_are_its_only_agents_and_get_the_tools_that_they_
     assert list(catalog.subagents(pack)) == ["runner"]
     assert await tool_names(catalog, "lead", pack) == FILE_TOOLS
     assert await tool_names(catalog, "runner", pack) == ["bash"]
-    assert catalog.lists(catalog.agent("lead", pack), "background_task")
-    assert not catalog.lists(catalog.agent("runner", pack), "background_task")
+    assert catalog.agent("lead", pack).lists("background_task")
+    assert not catalog.agent("runner", pack).lists("background_task")
     with pytest.raises(InvalidConfig, match='no agent "general" in the pack "Helper"'):
         catalog.agent("general", pack)
 
