@@ -21,6 +21,7 @@ from perdure.core.conversation import Conversation
 from perdure.core.tasks import Task
 from perdure.core.text import one_line
 from perdure.store.log import Log
+from perdure.tools.jobs import Job
 from perdure.transitions import subagents, turns
 
 _TASKS_SHOWN = 10
@@ -69,6 +70,7 @@ async def _take_over(runtime: Runtime, request: Load) -> tuple[Conversation, Sta
 
 
 async def end_turn(runtime: Runtime, ending: Ending) -> Standing:
+    await _stop_unwatched_command(runtime, ending)
     # Durable, which also syncs all that the turn wrote before it.
     async with runtime.store.log(ending.conversation, durable=True) as log:
         conversation = log.conversation
@@ -86,6 +88,16 @@ async def end_turn(runtime: Runtime, ending: Ending) -> Standing:
         await outbox.deliver(runtime, await runtime.store.conversation(conversation.parent_id))
     await wake_askers(runtime, conversation.id)
     return standing
+
+
+async def _stop_unwatched_command(runtime: Runtime, ending: Ending) -> None:
+    """The attempt that should have stopped it was lost, and none will come once the turn ends."""
+    conversation = await runtime.store.conversation(ending.conversation)
+    cut_short = conversation.interrupting or (ending.failure and conversation.step == ending.step)
+    if cut_short and conversation.open_turn and conversation.open_turn.open_calls:
+        job = Job(runtime.call_folder(conversation.ref, conversation.open_turn.open_calls[0].id))
+        if job.exists():
+            await job.stop()
 
 
 async def _standing(runtime: Runtime, log: Log) -> Standing:

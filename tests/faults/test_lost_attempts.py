@@ -8,13 +8,13 @@ import pytest
 from temporalio.testing import ActivityEnvironment
 
 from perdure.activities.failures import Superseded
-from perdure.activities.standing import load
+from perdure.activities.standing import end_turn, load
 from perdure.core.access import ADMIN
-from perdure.core.control import Load
+from perdure.core.control import Ending, Load
 from perdure.core.errors import Unavailable
 from perdure.core.requests import NewConversation
 from perdure.testing import Gate, call, reply
-from tests.support.stories import emitted, idle, results, run_closed
+from tests.support.stories import emitted, idle, is_running, pid_in, results, run_closed
 
 
 def lose_the_report_of(store, event_type):
@@ -43,6 +43,27 @@ async def test_a_sync_subagent_starts_though_the_attempt_that_made_it_was_lost(p
 
     assert (await emitted(conversation, "turn_end")).text == "Done."
     assert (await results(conversation))[0].text.startswith("Found it.")
+
+
+async def test_a_command_is_stopped_though_no_attempt_came_back_to_it_in_time(
+    perdure_project, model
+):
+    await perdure_project.start(mode="auto")
+    runtime = perdure_project.service.runtime
+    model.script(call("bash", command="echo $$ > pid; sleep 3600"))
+    conversation = perdure_project.conversation()
+    await conversation.send("Go.")
+    pid = await pid_in(perdure_project.workspace / "pid")
+    await perdure_project.crash_worker()
+    await perdure_project.service.inputs.interrupt("test", ADMIN)
+    assert is_running(pid)
+
+    # What the run does once it has waited long enough for the call's next attempt.
+    stored = await runtime.store.conversation("test")
+    await end_turn(runtime, Ending(stored.ref, stored.step))
+
+    assert not is_running(pid)
+    assert (await conversation.status()).last_turn.status == "interrupted"
 
 
 async def test_a_frozen_worker_that_wakes_to_open_an_old_run_leaves_the_new_one_alone(
