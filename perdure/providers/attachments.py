@@ -14,6 +14,8 @@ from perdure.core.model import Media
 from perdure.core.prompt import ReadFile
 from perdure.core.requests import Upload
 from perdure.core.text import clean, head_and_tail, one_line
+from perdure.providers.pdf_text import page_texts
+from perdure.settings.documents import decode
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -23,6 +25,7 @@ PDF = "application/pdf"
 IMAGE_PIXELS = 80_000_000
 TEXT_CHARS = limits.MESSAGE_BYTES
 PDF_TEXT_PAGES = 1000
+PDF_TEXT_SECONDS = 30
 
 # The strictest provider's limits. One file past them would have every later prompt refused.
 _SENDABLE_IMAGE_BYTES = 3_750_000
@@ -97,14 +100,9 @@ def _true_type(declared: str, data: bytes) -> str:
 
 
 def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return clean(data.decode("utf-16", errors="replace"))
-    if b"\0" in data:
+    if b"\0" in data and not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise _Unreadable("is not an image, a PDF or text, which are what a model can read")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+    return clean(decode(data))
 
 
 def _format(image: "Image") -> str:
@@ -178,20 +176,12 @@ def _open_pdf(data: bytes) -> "PdfReader":
 def _read_pdf(name: str, data: bytes) -> ReadFile:
     reader = _open_pdf(data)
     count = len(reader.pages)
-    pages: list[str] = []
-    size = 0
-    is_sound = True
-    while len(pages) < min(count, PDF_TEXT_PAGES) and size < TEXT_CHARS:
-        try:
-            pages.append(reader.pages[len(pages)].extract_text()[:TEXT_CHARS])
-        except Exception:
-            pages.append(f"[Page {len(pages) + 1} is damaged.]")
-            is_sound = False
-        size += len(pages[-1])
-    text = clean("\n\n".join(pages).strip()) or "[This PDF has no text; it may be a scan.]"
+    pages = page_texts(data, pages=PDF_TEXT_PAGES, chars=TEXT_CHARS, cpu_seconds=PDF_TEXT_SECONDS)
+    parts = [f"[Page {n} is damaged.]" if page is None else page for n, page in enumerate(pages, 1)]
     if len(pages) < count:
-        text += f"\n\n[The last {count - len(pages):,} of {count:,} pages are left out.]"
-    if not is_sound or reader.is_encrypted or count > _SENDABLE_PDF_PAGES:
+        parts.append(f"[The last {count - len(pages):,} of {count:,} pages are left out.]")
+    text = clean("\n\n".join(parts).strip()) or "[This PDF has no text; it may be a scan.]"
+    if None in pages or reader.is_encrypted or count > _SENDABLE_PDF_PAGES:
         return ReadFile(text)
     media_tokens = sizing.estimate(text) + count * _PAGE_PICTURE_TOKENS
     return ReadFile(text, Media(name, PDF, data), media_tokens)

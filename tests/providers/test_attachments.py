@@ -78,6 +78,20 @@ def test_text_is_read_however_it_was_saved(encoding):
     assert read("text/plain", "café".encode(encoding)).text == "café"
 
 
+def test_one_broken_byte_does_not_garble_the_rest_of_a_text():
+    assert read("text/plain", "café ".encode() + b"\xff").text == "café \ufffd"
+
+
+def test_a_pdf_that_is_slow_to_parse_gives_the_pages_read_in_time(monkeypatch):
+    monkeypatch.setattr(attachments, "PDF_TEXT_SECONDS", 0.5)
+    paper = pdf("Quick", "a) Tj (" * 2_000_000, "Never reached")
+
+    file = read(PDF, paper)
+
+    assert file.text == "Quick\n\n[The last 2 of 3 pages are left out.]"
+    assert file.media.data == paper
+
+
 def test_an_ordinary_image_and_pdf_are_sent_as_they_are():
     picture, paper = image(), pdf("First page", "Second page")
 
