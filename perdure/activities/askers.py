@@ -10,7 +10,7 @@ from datetime import timedelta
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError, RPCStatusCode
 
-from perdure.activities.outbox import RPC_SECONDS, reaching_temporal
+from perdure.activities.rpc import RPC_TIMEOUT, reaching_temporal
 from perdure.activities.runtime import Runtime
 
 _DUE = "SELECT id, attempt, token FROM askers WHERE due = 1"
@@ -42,7 +42,7 @@ async def _wake(runtime: Runtime, token: bytes) -> None:
     with reaching_temporal():
         try:
             handle = runtime.temporal.get_async_activity_handle(task_token=token)
-            await handle.fail(news, rpc_timeout=timedelta(seconds=RPC_SECONDS))
+            await handle.fail(news, rpc_timeout=RPC_TIMEOUT)
         except RPCError as error:
             if error.status not in _GONE:
                 raise

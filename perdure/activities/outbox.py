@@ -2,34 +2,24 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from weakref import WeakValueDictionary
 
 from temporalio.common import Priority
-from temporalio.service import RPCError
 
+from perdure.activities.rpc import RPC_SECONDS, reaching_temporal
 from perdure.activities.runtime import Runtime
 from perdure.core.control import CONVERSATION_WORKFLOW, Ref, Start
 from perdure.core.conversation import Conversation
-from perdure.core.errors import ConversationNotFound, Unavailable
+from perdure.core.errors import ConversationNotFound
 from perdure.store.log import Log
 
-RPC_SECONDS = 5
 # Bounds how long a run stalls when its worker dies in the middle of a workflow task.
 TASK_TIMEOUT = timedelta(seconds=4)
 
 _delivering: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-
-
-@contextmanager
-def reaching_temporal() -> Iterator[None]:
-    try:
-        yield
-    except (RPCError, TimeoutError) as error:
-        why = str(error).split("\n")[0][:200] or "it did not answer in time"
-        raise Unavailable(f"cannot reach Temporal ({why}); try again when it is back") from error
 
 
 @asynccontextmanager

@@ -8,7 +8,8 @@ from contextlib import asynccontextmanager, suppress
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from perdure.activities.outbox import RPC_SECONDS, TASK_TIMEOUT, reaching_temporal
+from perdure.activities.outbox import TASK_TIMEOUT
+from perdure.activities.rpc import RPC_SECONDS, reaching_temporal
 from perdure.activities.runtime import Runtime
 from perdure.core.control import WEBHOOK_WORKFLOW, Post
 from perdure.core.errors import PerdureError

@@ -4,9 +4,9 @@ import asyncio
 from contextlib import suppress
 
 from temporalio.client import WorkflowExecutionStatus
-from temporalio.service import RPCError, RPCStatusCode
 
-from perdure.activities.outbox import RPC_SECONDS, reaching_temporal, signalling
+from perdure.activities.outbox import signalling
+from perdure.activities.rpc import RPC_SECONDS, reaching_temporal, unless_gone
 from perdure.activities.runtime import Runtime
 from perdure.core.control import TasksChanged
 from perdure.core.conversation import Conversation
@@ -18,16 +18,12 @@ from perdure.transitions import subagents, turns
 async def has_run(runtime: Runtime, workflow_id: str, run_id: str | None = None) -> bool:
     """Whether that run is open or, if none is named, whether any is."""
     handle = runtime.temporal.get_workflow_handle(workflow_id, run_id=run_id)
-    with reaching_temporal():
-        try:
-            async with asyncio.timeout(RPC_SECONDS):
-                status = (await handle.describe()).status
-        except RPCError as error:
-            if error.status == RPCStatusCode.NOT_FOUND:
-                return False
-            raise
-    goes_on = run_id is None and status == WorkflowExecutionStatus.CONTINUED_AS_NEW
-    return goes_on or status == WorkflowExecutionStatus.RUNNING
+    with reaching_temporal(), unless_gone():
+        async with asyncio.timeout(RPC_SECONDS):
+            status = (await handle.describe()).status
+        goes_on = run_id is None and status == WorkflowExecutionStatus.CONTINUED_AS_NEW
+        return goes_on or status == WorkflowExecutionStatus.RUNNING
+    return False
 
 
 async def recover(runtime: Runtime, seen: Conversation) -> bool:

@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from perdure.activities import outbox
 from perdure.activities.by_hand import file_signal
 from perdure.activities.recovery import has_run, recover
+from perdure.activities.rpc import reaching_temporal
 from perdure.activities.runtime import Runtime
 from perdure.activities.standing import backlog
 from perdure.core.control import JOB_WORKFLOW, Backlog, Chores, JobRef, Launch, Ref, TasksChanged
@@ -93,7 +94,10 @@ async def _launches(runtime: Runtime, log: Log, live: list[Task]) -> list[Launch
             launches.append(Launch(task.task_id, workflow_id, summary, task.subagent_id))
         else:
             ref, root = log.conversation.ref, (await log.lineage())[-1].conversation
-            workflow_id, job = job_workflow_id(runtime, ref, task), _job(runtime, ref, root, task)
+            workflow_id, job = (
+                runtime.job_workflow_id(ref.conversation_id, task.task_id),
+                _job(runtime, ref, root, task),
+            )
             launches.append(Launch(task.task_id, workflow_id, summary, job=job))
     return launches
 
@@ -103,10 +107,6 @@ def _job(runtime: Runtime, ref: Ref, root: Conversation, task: Task) -> JobRef:
     # A job can run for days, and a lost watcher only delays its report.
     heartbeat_seconds = 2 * settings.heartbeat_seconds
     return JobRef(ref, task.task_id, task.call_id, queue, heartbeat_seconds, settings.host_seconds)
-
-
-def job_workflow_id(runtime: Runtime, ref: Ref, task: Task) -> str:
-    return runtime.job_workflow_id(ref.conversation_id, task.task_id)
 
 
 async def _confirm(runtime: Runtime, ref: Ref, task_ids: list[str]) -> None:
@@ -137,11 +137,11 @@ async def _stop(runtime: Runtime, ref: Ref, root: Conversation, task: Task) -> N
             async with outbox.signalling(runtime, task.subagent_id) as child:
                 await subagents.stop(child, task)
     else:
-        with outbox.reaching_temporal():
+        with reaching_temporal():
             await runtime.temporal.start_workflow(
                 JOB_WORKFLOW,
                 _job(runtime, ref, root, task),
-                id=job_workflow_id(runtime, ref, task),
+                id=runtime.job_workflow_id(ref.conversation_id, task.task_id),
                 task_queue=runtime.task_queue,
                 task_timeout=outbox.TASK_TIMEOUT,
                 start_signal="stop",
@@ -166,7 +166,7 @@ async def _check_on(runtime: Runtime, ref: Ref, task: Task) -> None:
     if task.subagent_id:
         with suppress(ConversationNotFound):
             await recover(runtime, await runtime.store.conversation(task.subagent_id))
-    elif not await has_run(runtime, job_workflow_id(runtime, ref, task)):
+    elif not await has_run(runtime, runtime.job_workflow_id(ref.conversation_id, task.task_id)):
         async with runtime.store.log(ref) as log:
             task = await tasks.find(log, task.task_id)
             reason = task.stop_reason or tasks.BY_A_PERSON

@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator
 
 from temporalio.client import Client, WorkflowExecutionStatus, WorkflowHistory
-from temporalio.service import RPCError, RPCStatusCode
 
+from perdure.activities.rpc import unless_gone
 from perdure.core import control
 from perdure.replay.histories import record_history
 from perdure.replay.recording import History
@@ -34,23 +34,17 @@ async def _run_ids(temporal: Client, workflow_id: str, only_open: bool) -> list[
         runs = temporal.list_workflows(f"WorkflowId = '{workflow_id}'")
         listed = [run.run_id async for run in runs]
     # The list lags a little, so the latest run is asked for by name. It leads back to the rest.
-    try:
+    with unless_gone():
         latest = await temporal.get_workflow_handle(workflow_id).describe()
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise
-        return listed
-    is_open = latest.status == WorkflowExecutionStatus.RUNNING
-    return [*listed, latest.run_id] if is_open or not only_open else []
+        is_open = latest.status == WorkflowExecutionStatus.RUNNING
+        return [*listed, latest.run_id] if is_open or not only_open else []
+    return listed
 
 
 async def _fetch(temporal: Client, workflow_id: str, run_id: str) -> WorkflowHistory | None:
-    try:
+    with unless_gone():
         return await temporal.get_workflow_handle(workflow_id, run_id=run_id).fetch_history()
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise
-        return None
+    return None
 
 
 def _related(history: WorkflowHistory) -> list[tuple[str, str]]:

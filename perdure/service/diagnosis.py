@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from datetime import UTC, timedelta
+from datetime import UTC
 
 from google.protobuf.timestamp_pb2 import Timestamp
 from temporalio.api.common.v1 import WorkflowExecution
@@ -16,7 +16,7 @@ from temporalio.api.workflowservice.v1 import (
 )
 from temporalio.service import RPCError, RPCStatusCode
 
-from perdure.activities.outbox import RPC_SECONDS, reaching_temporal
+from perdure.activities.rpc import RPC_TIMEOUT, reaching_temporal
 from perdure.activities.runtime import Runtime
 from perdure.core import limits
 from perdure.core.access import Actor
@@ -31,7 +31,6 @@ _MANY_ATTEMPTS = 5
 _PICKUP_SECONDS = 5
 # Temporal lists a worker for minutes after its death. A live one polls at least once a minute.
 _HEARD_FROM_SECONDS = 75
-_RPC_TIMEOUT = timedelta(seconds=RPC_SECONDS)
 
 Fault = tuple[StuckReason, str]
 
@@ -75,7 +74,7 @@ async def _queue(runtime: Runtime, name: str, serves: str) -> Queue:
         task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
     )
     service = runtime.temporal.workflow_service
-    pollers = (await service.describe_task_queue(request, retry=True, timeout=_RPC_TIMEOUT)).pollers
+    pollers = (await service.describe_task_queue(request, retry=True, timeout=RPC_TIMEOUT)).pollers
     live = {each.identity for each in pollers if _age(each.last_access_time) < _HEARD_FROM_SECONDS}
     return Queue(name=name, serves=serves, workers=tuple(sorted(live)))
 
@@ -103,7 +102,7 @@ async def _examine(
 
 async def _fault(runtime: Runtime, conversation: Conversation, unserved: set[str]) -> Fault | None:
     handle = runtime.temporal.get_workflow_handle(runtime.workflow_id(conversation.id))
-    run = (await handle.describe(rpc_timeout=_RPC_TIMEOUT)).raw_description
+    run = (await handle.describe(rpc_timeout=RPC_TIMEOUT)).raw_description
     task = run.pending_workflow_task if run.HasField("pending_workflow_task") else None
     if task and task.attempt > 1 and (fault := _failing(task, await _latest(runtime, handle.id))):
         return fault
@@ -125,7 +124,7 @@ async def _latest(runtime: Runtime, workflow_id: str) -> list[HistoryEvent]:
         maximum_page_size=30,
     )
     page = await runtime.temporal.workflow_service.get_workflow_execution_history_reverse(
-        request, retry=True, timeout=_RPC_TIMEOUT
+        request, retry=True, timeout=RPC_TIMEOUT
     )
     return list(page.history.events)
 

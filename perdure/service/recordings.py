@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
-from perdure.activities.outbox import reaching_temporal
+from perdure.activities.rpc import reaching_temporal
 from perdure.activities.runtime import Runtime
 from perdure.agents.catalog import Catalog
 from perdure.core import control

@@ -1,20 +1,17 @@
 """Destroying a conversation. If this dies halfway, asking again finishes it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import timedelta
 
 from temporalio.exceptions import WorkflowAlreadyStartedError
-from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.activities import outbox
+from perdure.activities.rpc import RPC_TIMEOUT, reaching_temporal, unless_gone
 from perdure.activities.runtime import Runtime
 from perdure.core.control import CLEANUP_WORKFLOW, Leftovers
 from perdure.core.conversation import Conversation
 from perdure.core.errors import ConversationNotFound
 from perdure.transitions import tasks
-
-_RPC_TIMEOUT = timedelta(seconds=outbox.RPC_SECONDS)
 
 
 async def remove(runtime: Runtime, conversation: Conversation) -> None:
@@ -58,26 +55,16 @@ async def _remove_tree(runtime: Runtime, conversation: Conversation) -> None:
         await _terminate(runtime, conversation.id)
 
 
-@contextmanager
-def _unless_gone() -> Iterator[None]:
-    with outbox.reaching_temporal():
-        try:
-            yield
-        except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:
-                raise
-
-
 async def _terminate(runtime: Runtime, conversation_id: str) -> None:
-    with _unless_gone():
+    with reaching_temporal(), unless_gone():
         handle = runtime.temporal.get_workflow_handle(runtime.workflow_id(conversation_id))
-        await handle.terminate(reason="the conversation was destroyed", rpc_timeout=_RPC_TIMEOUT)
+        await handle.terminate(reason="the conversation was destroyed", rpc_timeout=RPC_TIMEOUT)
 
 
 async def delete_schedule(runtime: Runtime, schedule_id: str) -> None:
-    with _unless_gone():
+    with reaching_temporal(), unless_gone():
         handle = runtime.temporal.get_schedule_handle(runtime.schedule_id(schedule_id))
-        await handle.delete(rpc_timeout=_RPC_TIMEOUT)
+        await handle.delete(rpc_timeout=RPC_TIMEOUT)
     await runtime.store.write("DELETE FROM schedules WHERE id = $1", schedule_id, durable=True)
 
 
@@ -86,12 +73,12 @@ async def _clean_up(runtime: Runtime, conversation: Conversation) -> None:
     if not conversation.calls:
         return
     queue = runtime.host_queue(conversation.host) if conversation.host else runtime.task_queue
-    with outbox.reaching_temporal(), suppress(WorkflowAlreadyStartedError):
+    with reaching_temporal(), suppress(WorkflowAlreadyStartedError):
         await runtime.temporal.start_workflow(
             CLEANUP_WORKFLOW,
             Leftovers(conversation.uid, queue),
             id=f"{runtime.workflow_id(conversation.id)}/cleanup-{conversation.uid}",
             task_queue=runtime.task_queue,
             execution_timeout=timedelta(days=30),
-            rpc_timeout=_RPC_TIMEOUT,
+            rpc_timeout=RPC_TIMEOUT,
         )

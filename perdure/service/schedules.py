@@ -10,7 +10,7 @@ from zoneinfo import available_timezones
 from temporalio import client as temporal
 from temporalio.service import RPCError, RPCStatusCode
 
-from perdure.activities.outbox import RPC_SECONDS, reaching_temporal
+from perdure.activities.rpc import RPC_TIMEOUT, reaching_temporal, unless_gone
 from perdure.activities.runtime import Runtime
 from perdure.core import limits
 from perdure.core.access import Actor
@@ -22,7 +22,6 @@ from perdure.service import bounds
 from perdure.service.conversations import Conversations
 from perdure.service.removal import delete_schedule
 
-_RPC_TIMEOUT = timedelta(seconds=RPC_SECONDS)
 _CRON_EXAMPLE = 'a cron line has five fields, such as "0 9 * * MON-FRI"'
 
 
@@ -64,7 +63,7 @@ class Schedules:
         with reaching_temporal():
             try:
                 await runtime.temporal.create_schedule(
-                    name, temporal.Schedule(action, _spec(schedule)), rpc_timeout=_RPC_TIMEOUT
+                    name, temporal.Schedule(action, _spec(schedule)), rpc_timeout=RPC_TIMEOUT
                 )
             except temporal.ScheduleAlreadyRunningError:
                 raise Conflict(f'schedule "{schedule.id}" exists; remove it first') from None
@@ -94,14 +93,10 @@ class Schedules:
 
     async def _with_next(self, schedule: Schedule) -> Schedule:
         handle = self._runtime.temporal.get_schedule_handle(self._runtime.schedule_id(schedule.id))
-        with reaching_temporal():
-            try:
-                times = (await handle.describe(rpc_timeout=_RPC_TIMEOUT)).info.next_action_times
-            except RPCError as error:
-                if error.status != RPCStatusCode.NOT_FOUND:
-                    raise
-                times = []  # An operator deleted it in Temporal.
-        return schedule.but(next_at=times[0] if times else None)
+        with reaching_temporal(), unless_gone():
+            times = (await handle.describe(rpc_timeout=RPC_TIMEOUT)).info.next_action_times
+            return schedule.but(next_at=times[0] if times else None)
+        return schedule.but(next_at=None)  # An operator deleted it in Temporal.
 
 
 @cache

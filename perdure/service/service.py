@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Self
 
-from perdure.activities.outbox import reaching_temporal
+from perdure.activities.rpc import reaching_temporal
 from perdure.activities.runtime import Runtime
 from perdure.service.askers import Askers
 from perdure.service.conversations import Conversations

@@ -46,8 +46,8 @@ def _module_paths(folder: Path, entry: str) -> list[Path]:
         # A module of the same name would be loaded in place of a folder with no __init__.py.
         paths += [above / "__init__.py", above.with_name(f"{above.name}.py")]
         # It may have come from elsewhere, such as src/.
-        if file := getattr(sys.modules.get(".".join(parts[:depth])), "__file__", None):
-            paths.append(Path(file))
+        if loaded := getattr(sys.modules.get(".".join(parts[:depth])), "__file__", None):
+            paths.append(Path(loaded))
     return paths
 
 

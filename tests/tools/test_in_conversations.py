@@ -11,6 +11,7 @@ from PIL import Image
 
 from perdure.core.errors import InvalidConfig
 from perdure.testing import call, eventually
+from tests.support.stories import asked, idle, results
 
 SUPPORT = Path(__file__).parents[1] / "support"
 SHOP = {"command": [sys.executable, str(SUPPORT / "mcp_shop.py")]}
@@ -19,24 +20,6 @@ SKILL = "---\nname: release\ndescription: Cut a release\n---\nRun scripts/tag.sh
 AT_THE_GATE = "echo ran >> count; until [ -e go ]; do sleep 0.02; done; echo got $((6*7)); exit 3"
 
 needs_bubblewrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is missing")
-
-
-async def results(conversation):
-    return [message for message in await conversation.messages() if message.role == "tool"]
-
-
-async def approval(conversation):
-    async def pending():
-        return (await conversation.status()).pending
-
-    return (await eventually(pending))[0]
-
-
-async def finished(conversation):
-    async def is_idle():
-        return (await conversation.status()).state == "idle"
-
-    await eventually(is_idle)
 
 
 @pytest.mark.perdure(mode="read-only")
@@ -82,13 +65,13 @@ async def test_mcp_calls_go_through_permissions_and_the_audit_trail(perdure, mod
     )
     await conversation.send("Refund both")
 
-    first = await approval(conversation)
+    first = await asked(conversation)
     assert (first.name, first.arguments) == ("shop__refund", {"order": "1"})
     await conversation.deny(first.call_id)
     await model.received(3)
-    second = await approval(conversation)
+    second = await asked(conversation)
     await conversation.approve(second.call_id)
-    await finished(conversation)
+    await idle(conversation)
 
     assert [result.status for result in await results(conversation)] == ["ok", "denied", "ok"]
     assert (perdure.folder / "refunds").read_text() == "2\n"
@@ -135,14 +118,14 @@ async def test_two_conversations_share_a_server_and_carry_on_with_a_cold_worker(
     model.script(call("odd__pid"), call("odd__pid"), "Two.", when="second")
     await one.ask("first")
     await two.send("second")
-    await two.approve((await approval(two)).call_id)
+    await two.approve((await asked(two)).call_id)
     await model.received(4)
-    waiting = await approval(two)
+    waiting = await asked(two)
 
     worker.kill()
     await perdure.spawn_worker()
     await two.approve(waiting.call_id)
-    await finished(two)
+    await idle(two)
 
     [shared], [warm, cold] = await results(one), await results(two)
     assert shared.text == warm.text != cold.text and cold.status == "ok"
@@ -161,7 +144,7 @@ async def test_an_mcp_call_cut_short_by_a_crash_is_not_made_again(perdure_projec
 
     worker.kill()
     await perdure.spawn_worker()
-    await finished(conversation)
+    await idle(conversation)
 
     assert [result.status for result in await results(conversation)] == ["unknown"]
     assert refunds.read_text() == "7\n"
