@@ -8,7 +8,6 @@ from datetime import datetime
 from typing import TypeVar
 
 from perdure.activities.runtime import Runtime
-from perdure.activities.tending import job_workflow_id
 from perdure.core.conversation import Conversation
 from perdure.core.errors import InvalidConfig, TooLarge
 from perdure.core.messages import MESSAGE, AssistantMessage, Message, ToolMessage, UserMessage
@@ -168,7 +167,7 @@ class Recorder:
         workflow_ids = [runtime.workflow_id(conversation.id)]
         if self._only_open:
             jobs = [task for task in await view.live_tasks() if task.kind == "shell"]
-            workflow_ids += [job_workflow_id(runtime, conversation.ref, job) for job in jobs]
+            workflow_ids += [runtime.job_workflow_id(conversation.id, job.task_id) for job in jobs]
         for workflow_id in workflow_ids:
             async for history in histories_of(
                 runtime.temporal, workflow_id, conversation.uid, only_open=self._only_open
