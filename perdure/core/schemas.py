@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 from typing import Any
 
+from perdure.core.patterns import compile_pattern
 from perdure.core.record import Json
 from perdure.core.text import one_line
 
 PATTERN_SECONDS = 0.25
 _PROBLEMS_SHOWN = 10
+_compiled = lru_cache(maxsize=32)(compile_pattern)
 
 
 class Inapplicable(Exception):
@@ -48,14 +50,15 @@ def _with_timed_patterns(dialect: Any) -> Any:
 
 
 def _match(validator: Any, pattern: str, value: object, schema: object) -> Iterator[Exception]:
-    """`re` cannot be stopped, and a pattern that backtracks would hold the whole worker."""
-    import regex
+    """With no time limit, a pattern that backtracks would hold the whole worker."""
     from jsonschema import ValidationError
 
+    if not isinstance(value, str):
+        return
     try:
-        fits = not isinstance(value, str) or regex.search(pattern, value, timeout=PATTERN_SECONDS)
-    except regex.error as error:
-        raise Inapplicable(f"a pattern that is not valid ({error})") from None
+        fits = _compiled(pattern).search(value, timeout=PATTERN_SECONDS)
+    except ValueError as flaw:
+        raise Inapplicable(f"a pattern that {flaw}") from None
     except TimeoutError:
         raise Inapplicable(f"a pattern that takes too long ({one_line(pattern, 200)})") from None
     if not fits:

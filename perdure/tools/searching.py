@@ -1,6 +1,5 @@
 """The `list_files` and `grep` tools."""
 
-import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,6 +10,7 @@ import regex
 from pydantic import Field
 
 from perdure.core import limits
+from perdure.core.patterns import compile_pattern
 from perdure.settings.schema import Settings
 from perdure.tools.encodings import SNIFF_BYTES, as_text, is_binary
 from perdure.tools.function import tool
@@ -25,7 +25,6 @@ MATCHES = 200
 _MATCH_CHARS = 300
 _BLOCK_CHARS = 64 * limits.KIB
 _LINE_CHARS = limits.MIB
-_REPEATS = 100_000
 _GLOBS = 64
 
 Pattern = Annotated[str, Field(max_length=2000)]
@@ -132,18 +131,10 @@ def _without_braces(glob: str) -> list[str]:
 
 
 def _compile(pattern: str) -> regex.Pattern[str]:
-    # `regex` unrolls counted repeats as it compiles, where no time limit applies.
-    counts = [(closes, int(n)) for closes, n in re.findall(r"(\)?)\s*\{\s*(\d+)", pattern)]
-    of_groups = math.prod(max(n, 1) for closes, n in counts if closes)
-    if of_groups * max(1, sum(n for closes, n in counts if not closes)) > _REPEATS:
-        raise ToolError(f"The pattern's counted repeats come to over {_REPEATS:,}. Use + or *.")
     try:
-        return regex.compile(pattern, regex.MULTILINE, cache_pattern=False)
-    except (regex.error, RecursionError, ValueError, KeyError) as error:
-        raise ToolError(
-            f"The pattern is not a valid regular expression: {error}. "
-            "Put a backslash before characters that are meant literally."
-        ) from None
+        return compile_pattern(pattern, regex.MULTILINE)
+    except ValueError as flaw:
+        raise ToolError(f"The pattern {flaw}.") from None
 
 
 def _search(

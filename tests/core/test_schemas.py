@@ -21,7 +21,9 @@ def test_a_pattern_that_backtracks_for_ever_is_given_up():
         parse_output(f'["{STUMBLES}"]', BACKTRACKS)
 
 
-@pytest.mark.parametrize("schema", [{"$ref": "#/nowhere"}, {"$ref": "#"}, {"pattern": "("}])
+@pytest.mark.parametrize(
+    "schema", [{"$ref": "#/nowhere"}, {"$ref": "#"}, {"pattern": "("}, {"pattern": "a{999999999}"}]
+)
 def test_a_broken_schema_says_nothing_about_a_value(schema):
     with pytest.raises(Inapplicable):
         problems_with("text", schema)
