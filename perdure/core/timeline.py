@@ -92,6 +92,7 @@ class _Stopwatch:
         self._start, self._end = start, max(start, end)
         self.seconds = (self._end - start).total_seconds()
         self._spans: list[Span] = []
+        self._previous = start
         self._open: dict[tuple[Kind, str], tuple[str, datetime]] = {}
         self._reply_due: datetime | None = start
         """Since when a reply has been owed. Only one that arrives says when it was asked for."""
@@ -113,6 +114,7 @@ class _Stopwatch:
                 self._reply_due = event.at
             case _:
                 self._see_call(event)
+        self._previous = event.at
 
     def _see_call(self, event: events.LoggedEvent) -> None:
         # A subagent's requests show in this log, but this turn need not be waiting for them.
@@ -128,6 +130,8 @@ class _Stopwatch:
                 self._close("waiting", event.call_id, event.at)
                 self._open["tool", event.call_id] = summary(event.name, event.arguments), event.at
             case events.ToolFinished():
+                if event.status == "ok":  # The events of a fork or an import have no starts.
+                    self._open.setdefault(("tool", event.call_id), (event.name, self._previous))
                 self._close("waiting", event.call_id, event.at)
                 self._close("tool", event.call_id, event.at)
 

@@ -90,6 +90,11 @@ def test_an_interrupt_cuts_a_delay_short_and_keeps_the_usage_so_far():
     assert turn.totals == Totals(model=2, waiting=3)
 
 
+def test_a_copied_call_has_no_start_and_counts_from_the_event_before():
+    turn = timeline([START, replied(0, 1), finished(4, "a"), finished(6, "b"), ended(6)], at(6))
+    assert turn.totals == Totals(model=1, tool=5)
+
+
 def test_a_compaction_is_model_time():
     notice = events.NoticeEvent(at=at(8), kind="compaction", text="")
     assert timeline([START, notice, replied(9, 10), ended(10)], at(10)).totals.model == 9

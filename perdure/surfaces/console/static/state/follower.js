@@ -29,6 +29,7 @@ const EMPTY = {
 
 export class Follower extends Cell {
   #cursor = 0; // Every event up to here has been applied.
+  #transcriptTo = 0; // `messages` is complete up to this cursor.
   #stopped = false;
   #stream = null;
   #lookAgain = false;
@@ -85,15 +86,17 @@ export class Follower extends Cell {
   async #poll() {
     while (!this.#stopped) {
       this.#lookAgain = false;
+      const began = performance.now();
       try {
         await this.#look();
       } catch (problem) {
         this.#update(FINAL_ERRORS.includes(problem.code) ? { ...EMPTY, problem } : { problem });
       }
       this.#tendStream();
+      const rest = this.#lookAgain ? 0 : began + POLL_MS[this.#pace] - performance.now();
       await new Promise((resolve) => {
         this.#wake = () => setTimeout(resolve, LEAST_GAP_MS);
-        setTimeout(resolve, this.#lookAgain ? LEAST_GAP_MS : POLL_MS[this.#pace]);
+        setTimeout(resolve, Math.max(rest, LEAST_GAP_MS));
       });
     }
   }
@@ -112,7 +115,8 @@ export class Follower extends Cell {
     }
     const stale = status.cursor < known || new Date(status.updated_at) < new Date(held.updated_at);
     if (stale) return;
-    if (status.cursor === held.cursor) return this.#update({ status, problem: null });
+    this.#update({ status, problem: null });
+    if (status.cursor === this.#transcriptTo) return;
 
     // Events are read last, so a reply is never in the transcript while its draft still shows.
     const fresh = await this.#messagesAfter(this.value.messages.at(-1)?.position);
@@ -121,13 +125,14 @@ export class Follower extends Cell {
     // A stream that has not said that a draft ended may still add to it, so a new one takes over.
     if (missed.some(({ type }) => ENDS_A_DRAFT.includes(type))) this.#stream?.abort();
     for (const event of missed) this.#apply(event);
-    this.#update({ status, messages: [...this.value.messages, ...fresh], problem: null });
+    this.#transcriptTo = status.cursor;
+    this.#update({ messages: [...this.value.messages, ...fresh] });
   }
 
   async #openAtTheEnd(status) {
     const page = await read(pathOf(this.id, "messages"), { before: "end", limit: PAGE });
     this.#stream?.abort();
-    this.#cursor = status.cursor;
+    this.#cursor = this.#transcriptTo = status.cursor;
     this.set({ ...EMPTY, status, messages: page.messages, earlier: page.next });
   }
 
