@@ -7,7 +7,7 @@ from perdure.surfaces.cli.entry import guarded
 
 
 def main() -> None:
-    sys.exit(guarded(lambda: dispatch(sys.argv[1:])))
+    sys.exit(guarded(lambda: dispatch(sys.argv[1:]), as_json="--json" in sys.argv))
 
 
 if __name__ == "__main__":

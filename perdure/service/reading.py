@@ -55,6 +55,13 @@ class Reading:
         """Every event past the cursor, for ever, and the deltas of replies as they are made."""
         return Follower(self._store, conversation_id, after).events()
 
+    async def place_of(self, conversation_id: str, message_id: str) -> int | None:
+        """A cursor from which a reader sees this message admitted. None if it was never sent."""
+        view = await self._store.view(conversation_id)
+        if (entry := await view.input(message_id)) is None:
+            return None
+        return entry.admitted[1] if entry.admitted else view.conversation.cursor
+
     async def audit(
         self, conversation_id: str, after: str | None = None, limit: int = limits.PAGE_ENTRIES
     ) -> AuditPage:

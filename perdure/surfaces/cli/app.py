@@ -55,7 +55,10 @@ COMMANDS = {
     "Operate": [
         Command("serve", "processes:serve", "Run the server in the foreground"),
         Command("worker", "processes:worker", "Run a worker in the foreground"),
+        Command("mcp", "protocols:mcp", "Serve MCP on stdio, so that a host can hand over work"),
+        Command("acp", "protocols:acp", "Serve the Agent Client Protocol on stdio, for an editor"),
         Command("stop", "processes:stop", "Stop this project's background server"),
+        Command("trust", "trust:trust", "Accept what this folder's perdure.toml asks for"),
         Command("doctor", "doctor:doctor", "Check the set-up, and say what to fix"),
         Command("ui", "ui:ui", "Open the Temporal UI"),
     ],

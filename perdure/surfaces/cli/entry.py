@@ -4,9 +4,10 @@ import functools
 import io
 import sys
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 
 from perdure.core.errors import PerdureError
-from perdure.surfaces.cli.terminal import ReaderGone, say
+from perdure.surfaces.cli.terminal import ReaderGone, emit_json, say
 
 TYPE_CHECKING = False  # `typing` alone would be a tenth of the time that `perdure ls` takes.
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ COMPLETED, FAILED, BAD_USAGE, WAITING, INTERRUPTED = 0, 1, 2, 3, 130
 READER_GONE = 141  # What a shell reports for SIGPIPE.
 
 
-def guarded(command: Callable[[], None]) -> int:
+def guarded(command: Callable[[], None], *, as_json: bool = False) -> int:
     """Run a command and give its exit status. Only a bug in perdure shows a traceback."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -32,6 +33,9 @@ def guarded(command: Callable[[], None]) -> int:
         return READER_GONE
     except PerdureError as error:
         say(f"perdure: {error.message}")
+        if as_json:
+            with suppress(ReaderGone):
+                emit_json({"error": {"code": error.code, "message": error.message}})
         is_callers = error.http_status < 500 and error.http_status != 409
         return BAD_USAGE if is_callers else FAILED
     except OSError as error:

@@ -18,6 +18,7 @@ from perdure.surfaces.http.routes import (
     packs,
     probes,
     project,
+    protocols,
     reading,
     recordings,
     schedules,
@@ -41,6 +42,8 @@ ROUTERS = [
     recordings.router,
     project.router,
     timelines.router,
+    protocols.router,
+    protocols.mcp_router,
     sign_ins.router,
     sign_ins.open_router,
     monitoring.router,
@@ -55,9 +58,15 @@ def create_app(api: Api, bound_host: str) -> ASGIApp:
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         scope["perdure.api"] = api
+        scope["query_string"] = _without_blanks(scope["query_string"])
         await routes(scope, receive, send)
 
     return OriginGuard(app, api.service.runtime.settings, bound_host)
+
+
+def _without_blanks(query: bytes) -> bytes:
+    """Templates and HTTP libraries write `?state=&after=` for what is not given."""
+    return b"&".join(pair for pair in query.split(b"&") if pair.partition(b"=")[2])
 
 
 @cache

@@ -63,10 +63,14 @@ async def authenticate(request: Request) -> Actor:
     return actor
 
 
-def event_stream(request: Request, frames: AsyncIterator[bytes]) -> Response:
+def event_stream(
+    request: Request, frames: AsyncIterator[bytes], last_words: Callable[[], bytes] = bytes
+) -> Response:
     """An SSE response that counts against `max_streams`, and ends with its token or server."""
     reader: Actor = request.scope["perdure.actor"]
-    return EventStream(frames, api_of(request).streams, reader.name, partial(authenticate, request))
+    return EventStream(
+        frames, api_of(request).streams, reader.name, partial(authenticate, request), last_words
+    )
 
 
 def body_limit(size: int) -> dict[str, Any]:

@@ -68,7 +68,10 @@ class EventStream(Response):
         streams: Streams,
         reader: str,
         authenticate: Callable[[], Awaitable[object]],
+        last_words: Callable[[], bytes] = bytes,
     ) -> None:
+        """`last_words` gives what a protocol must say when its stream is ended from outside."""
+        self._last_words = last_words
         self._frames = frames
         self._streams = streams
         self._reader = reader
@@ -95,7 +98,7 @@ class EventStream(Response):
             # The reader learns of an expected error when it connects again.
             with suppress(asyncio.CancelledError, PerdureError):
                 task.result()
-        await send({"type": "http.response.body", "body": b""})
+        await send({"type": "http.response.body", "body": self._last_words()})
 
     async def _relay(self, write: Callable[[bytes], Awaitable[None]]) -> None:
         try:

@@ -26,4 +26,5 @@ async def get_me(request: Request, service: ServiceDep, actor: ActorDep) -> Me:
         agents=tuple(runtime.catalog.names()),
         model=model,
         mode=runtime.settings.mode,
+        mcp_approvals=runtime.settings.mcp_approvals,
     )

@@ -1,0 +1,1 @@
+"""perdure as an agent of the Agent Client Protocol, for editors."""

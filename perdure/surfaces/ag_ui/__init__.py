@@ -1,0 +1,1 @@
+"""AG-UI, so that chat front ends can talk to a conversation."""

@@ -1,0 +1,188 @@
+"""One run: what it brings is stored, then the turn is followed until it ends or needs a person."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+from ag_ui import core as ui
+from ag_ui.encoder import EventEncoder
+
+from perdure.core import events, limits
+from perdure.core.access import Actor
+from perdure.core.errors import Conflict, ConversationNotFound, PerdureError, Unavailable
+from perdure.core.requests import Approval, NewConversation
+from perdure.core.status import Status
+from perdure.service.service import Service
+from perdure.surfaces.ag_ui import inputs
+from perdure.surfaces.ag_ui.thread import Thread
+
+logger = logging.getLogger(__name__)
+
+_ENCODER = EventEncoder()
+_LOOK_SECONDS = 2
+
+
+async def start_run(
+    service: Service, actor: Actor, body: dict[str, Any], agent: str | None
+) -> "Run":
+    """Whatever can be refused is refused here, before the stream has begun."""
+    run = Run(service, inputs.read_input(body))
+    await run.deliver(actor, agent)
+    return run
+
+
+class Run:
+    def __init__(self, service: Service, given: ui.RunAgentInput) -> None:
+        self._service, self._given, self._id = service, given, given.thread_id
+        self._sent = inputs.unanswered(given)
+        self._thread = Thread(given.messages, self._sent)
+        self._notes: list[ui.BaseEvent] = []
+        self._cursor = 0
+        self._unadmitted: str | None = None
+        self._is_empty = self._has_begun = self._has_ended = False
+
+    async def deliver(self, actor: Actor, agent: str | None) -> None:
+        service, resume = self._service, self._given.resume or []
+        messages = [inputs.message_of(message) for message in self._sent]
+        if agent and messages:
+            await service.conversations.create(NewConversation(id=self._id, agent=agent), actor)
+        try:
+            status = await service.conversations.status(self._id)
+        except ConversationNotFound:
+            if resume:
+                raise
+            status, self._is_empty = None, not messages
+        self._cursor = status.cursor if status else 0
+        waiting = {request.call_id: request for request in status.pending} if status else {}
+        replies = {e.interrupt_id: inputs.reply_of(e, waiting.get(e.interrupt_id)) for e in resume}
+        for message in messages:
+            is_the_ask = message is messages[-1] and not resume
+            id = message.id or ""
+            # One that came from a snapshot lacks its files, so sending it again would conflict.
+            if is_the_ask or not status or await service.reading.place_of(self._id, id) is None:
+                await service.inputs.send(self._id, message, actor)
+            if is_the_ask:
+                place = await service.reading.place_of(self._id, id)
+                self._cursor, self._unadmitted = min(place or 0, self._cursor), id
+        for call_id, reply in replies.items():
+            try:
+                if isinstance(reply, Approval):
+                    await service.inputs.approve(self._id, call_id, reply, actor)
+                else:
+                    await service.inputs.answer(self._id, call_id, reply, actor)
+            except Conflict as error:
+                # It was settled elsewhere first, and the front end still has to see what followed.
+                value = {"interruptId": call_id, "message": error.message}
+                self._notes.append(ui.CustomEvent(name="perdure.conflict", value=value))
+
+    async def frames(self) -> AsyncGenerator[bytes]:
+        yield self._frame(self._beginning())
+        try:
+            async with aclosing(self._events()) as happenings:
+                async for event in happenings:
+                    yield self._frame(event)
+        except PerdureError as error:
+            yield self.cut_short(error)
+        except Exception:
+            fault = secrets.token_hex(4)
+            logger.exception("fault %s in an AG-UI run", fault)
+            yield self.cut_short(PerdureError(f"perdure failed; its log has it as fault {fault}"))
+
+    def cut_short(self, error: PerdureError | None = None) -> bytes:
+        """What makes the sequence whole when it has to stop here."""
+        if self._has_ended:
+            return b""
+        error = error or Unavailable("the stream was closed, but the work goes on; run again")
+        beginning = [] if self._has_begun else [self._beginning()]
+        ending = ui.RunErrorEvent(code=error.code, message=error.message)
+        return b"".join(map(self._frame, [*beginning, *self._thread.close(), ending]))
+
+    async def _events(self) -> AsyncGenerator[ui.BaseEvent]:
+        if self._is_empty:
+            yield self._finished(ui.RunFinishedSuccessOutcome())
+            return
+        await self._read_history()
+        snapshot = self._thread.snapshot()
+        if [m.id for m in snapshot.messages] != [m.id for m in self._given.messages]:
+            yield snapshot
+        for note in self._notes:
+            yield note
+        async with aclosing(self._updates()) as updates:
+            async for update in updates:
+                if not isinstance(update, Status):
+                    for event in self._thread.take(update):
+                        yield event
+                if ending := self._ending(update):
+                    for event in (*self._thread.close(), self._thread.snapshot(), ending):
+                        yield event
+                    return
+
+    async def _read_history(self) -> None:
+        after = max(self._cursor - limits.AG_UI_HISTORY_EVENTS, 0)
+        while after < self._cursor:
+            wanted = min(self._cursor - after, limits.PAGE_ENTRIES)
+            page = await self._service.reading.events(self._id, after, wanted)
+            for event in page.events:
+                for _ in self._thread.take(event):
+                    pass
+            after = page.cursor if page.events else self._cursor
+
+    async def _updates(self) -> AsyncGenerator[events.Event | Status]:
+        """The events, and the status whenever they have caught up with it."""
+        status = await self._service.conversations.status(self._id)
+        async with aclosing(self._service.reading.follow(self._id, self._cursor)) as following:
+            coming = asyncio.ensure_future(anext(following))
+            try:
+                while True:
+                    if status.cursor == self._cursor:
+                        yield status
+                    await asyncio.wait([coming], timeout=_LOOK_SECONDS)
+                    if coming.done():
+                        yield (event := coming.result())
+                        coming = asyncio.ensure_future(anext(following))
+                        if isinstance(event, events.Delta):
+                            continue
+                        self._cursor = event.cursor
+                    if self._cursor >= status.cursor:
+                        status = await self._service.conversations.status(self._id)
+            finally:
+                coming.cancel()
+                await asyncio.gather(coming, return_exceptions=True)
+
+    def _ending(self, update: events.Event | Status) -> ui.BaseEvent | None:
+        match update:
+            case events.TurnStart() if any(m.id == self._unadmitted for m in update.messages):
+                self._unadmitted = None
+            case events.MessageJoined() if update.message.id == self._unadmitted:
+                self._unadmitted = None
+            case Status(state="waiting"):
+                asks = [inputs.interrupt_of(request, self._id) for request in update.pending]
+                return self._finished(ui.RunFinishedInterruptOutcome(interrupts=asks))
+            case Status(state="idle"):
+                return self._finished(ui.RunFinishedSuccessOutcome())
+            case _ if self._unadmitted:
+                pass  # An earlier turn is someone else's.
+            case events.TurnEnd():
+                result = update.model_dump(mode="json", include={"status", "usage", "output"})
+                return self._finished(ui.RunFinishedSuccessOutcome(), result)
+            case events.Interrupted():
+                return self._finished(ui.RunFinishedCancelledOutcome())
+            case events.Error():
+                return ui.RunErrorEvent(code=update.code, message=update.message)
+        return None
+
+    def _beginning(self) -> ui.BaseEvent:
+        return ui.RunStartedEvent(thread_id=self._id, run_id=self._given.run_id)
+
+    def _finished(self, outcome: ui.RunFinishedOutcome, result: object = None) -> ui.BaseEvent:
+        return ui.RunFinishedEvent(
+            thread_id=self._id, run_id=self._given.run_id, outcome=outcome, result=result
+        )
+
+    def _frame(self, event: ui.BaseEvent) -> bytes:
+        self._has_begun = True
+        self._has_ended = isinstance(event, ui.RunFinishedEvent | ui.RunErrorEvent)
+        return _ENCODER.encode(event).encode()

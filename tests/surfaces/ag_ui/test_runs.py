@@ -1,0 +1,183 @@
+import base64
+
+import httpx2
+import pytest
+from ag_ui import core as ui
+from pydantic import TypeAdapter
+
+from perdure.testing import Gate, call, drop, fail, reply, think
+from tests.support.files import image
+from tests.support.stories import idle
+
+slow = pytest.mark.slow
+EVENT = TypeAdapter(ui.Event)
+WRITE = call("write_file", path="a.txt", content="one")
+
+
+class FrontEnd:
+    """Keeps a thread as a chat page does, and checks the order of every run's events."""
+
+    def __init__(self, http):
+        self.http, self.messages, self.events = http, [], []
+
+    def body(self, **more):
+        return {"threadId": "test", "runId": "r", "messages": self.messages} | more
+
+    async def say(self, content, **options):
+        self.messages.append({"id": f"u {len(self.messages)}", "role": "user", "content": content})
+        return await self.run(**options)
+
+    async def resume(self, id, payload):
+        return await self.run(
+            resume=[{"interruptId": id, "status": "resolved", "payload": payload}]
+        )
+
+    async def run(self, on_text=None, **more):
+        self.events = []
+        async with self.http.stream("POST", "/v1/ag-ui", json=self.body(**more)) as response:
+            assert response.status_code == 200, await response.aread()
+            async for frame in httpx2.EventSource(response):
+                if frame.data:
+                    self.events.append(event := EVENT.validate_json(frame.data))
+                    if event.type == "MESSAGES_SNAPSHOT":
+                        self.messages = frame.json()["messages"]
+                    if event.type == "TEXT_MESSAGE_CONTENT" and on_text:
+                        on_text = await on_text()
+        check_order(self.events)
+        return self.events[-1]
+
+    def streamed(self, kind="TEXT_MESSAGE_CONTENT"):
+        """The text of each message as it was streamed, less what a snapshot took back."""
+        texts = {}
+        for event in self.events:
+            if event.type == kind:
+                texts[event.message_id] = texts.get(event.message_id, "") + event.delta
+            if event.type == "MESSAGES_SNAPSHOT":
+                texts = {m.id: texts[m.id] for m in event.messages if m.id in texts}
+        return list(texts.values())
+
+    @property
+    def roles(self):
+        return [message["role"] for message in self.messages]
+
+
+def check_order(events):
+    first, *middle, last = events
+    assert first.type == "RUN_STARTED"
+    assert last.type in ("RUN_FINISHED", "RUN_ERROR")
+    opened = set()
+    for event in middle:
+        family, _, step = event.type.value.rpartition("_")
+        key = family, getattr(event, "tool_call_id", None) or getattr(event, "message_id", None)
+        assert family != "RUN"
+        if step in ("START", "CONTENT", "ARGS", "END"):
+            assert (key in opened) == (step != "START"), event
+        if step in ("START", "END"):
+            opened ^= {key}
+    assert not opened
+
+
+@pytest.fixture
+async def page(perdure):
+    headers = {"authorization": f"Bearer {perdure.token}"}
+    async with httpx2.AsyncClient(
+        base_url=perdure.url, headers=headers, trust_env=False, timeout=60
+    ) as http:
+        yield FrontEnd(http)
+
+
+async def test_a_run_streams_the_turn_and_a_repeat_adds_nothing(model, page):
+    model.script(reply(think("Hmm."), "Looking.", call("list_files")), "Nothing there.")
+    assert (await page.say("Look")).outcome.type == "success"
+    assert page.streamed() == ["Looking.", "Nothing there."]
+    assert page.streamed("REASONING_MESSAGE_CONTENT") == ["Hmm."]
+    assert [e.tool_call_id for e in page.events if e.type == "TOOL_CALL_RESULT"] == ["call_1"]
+    assert page.roles == ["user", "reasoning", "assistant", "tool", "assistant"]
+
+    whole, page.messages = page.messages, page.messages[:1]
+    await page.run()
+    assert page.streamed() == ["Looking.", "Nothing there."]
+    assert (page.messages, len(model.requests)) == (whole, 2)
+
+    page.messages = []
+    await page.run()
+    assert page.messages[1:] == whole[1:]
+
+
+async def test_approvals_and_questions_are_interrupts(perdure, model, page):
+    model.script(WRITE, call("ask_user", question="More?"), "Done.")
+    (approval,) = (await page.say("Write")).outcome.interrupts
+    assert (approval.reason, approval.tool_call_id) == ("tool_call", "call_1")
+    unclear = [{"interruptId": approval.id, "status": "resolved", "payload": {"approved": "no"}}]
+    assert (await page.http.post("/v1/ag-ui", json=page.body(resume=unclear))).status_code == 400
+
+    (question,) = (await page.resume(approval.id, {"approved": True})).outcome.interrupts
+    assert (question.reason, question.message) == ("input_required", "More?")
+    assert (await page.resume(question.id, {"answer": "No"})).outcome.type == "success"
+    assert page.streamed() == ["Done."]
+    assert (perdure.workspace / "a.txt").read_text() == "one"
+
+
+async def test_bad_input_is_refused_before_any_stream(perdure, page):
+    def user(content):
+        return {"messages": [{"id": "m", "role": "user", "content": content}]}
+
+    linked = [{"type": "image", "source": {"type": "url", "value": f"{perdure.url}/a.png"}}]
+    for change, code in [
+        ({"messages": "hello"}, "invalid_request"),
+        ({"threadId": "a b"}, "invalid_request"),
+        (user(" "), "invalid_request"),
+        (user(linked), "invalid_request"),
+        ({"messages": user("Hi")["messages"] * 101}, "too_large"),
+        ({"resume": [{"interruptId": "x", "status": "cancelled"}]}, "conversation_not_found"),
+    ]:
+        response = await page.http.post("/v1/ag-ui", json=page.body(**change))
+        assert response.json()["error"]["code"] == code
+    assert (await page.run()).outcome.type == "success"
+    assert (await perdure.client.conversations()).conversations == ()
+
+
+@slow
+async def test_a_decision_made_elsewhere_stands(perdure, model, page):
+    model.script(WRITE, "Left alone.")
+    await page.say("Write")
+    await perdure.conversation().deny("call_1")
+    await idle(perdure.conversation())
+    await page.resume("call_1", {"approved": True})
+    assert [event.name for event in page.events if event.type == "CUSTOM"] == ["perdure.conflict"]
+    assert [m.get("error") or m["content"] for m in page.messages[-2:]] == ["denied", "Left alone."]
+
+
+@slow
+async def test_a_retried_reply_is_taken_back(model, page):
+    gate = Gate()
+    model.script(reply("First try ", gate, drop()), "Second try")
+
+    async def drop_it():
+        gate.open()
+
+    await page.say("Go", on_text=drop_it)
+    assert page.streamed() == ["Second try"]
+
+
+@slow
+async def test_every_way_of_stopping_ends_the_run_properly(perdure, model, page):
+    model.script(fail(401, "Bad key"), reply("Half ", Gate()), reply("Half ", Gate()))
+    failure = await page.say("One")
+    assert failure.code == (await perdure.conversation().status()).last_turn.error.code
+    stopped = await page.say("Two", on_text=perdure.conversation().interrupt)
+    assert stopped.outcome.type == "cancelled"
+    assert (await page.say("Three", on_text=perdure.stop)).code == "unavailable"
+
+
+@slow
+async def test_a_run_brings_an_image_and_catches_up_on_a_completion(perdure, model, page):
+    model.script("Seen.", "It passed.", "Bye.")
+    data = {"type": "data", "mimeType": "image/png", "value": base64.b64encode(image()).decode()}
+    await page.say([{"type": "text", "text": "See"}, {"type": "image", "source": data}])
+    await perdure.conversation().complete("ci")
+    await idle(perdure.conversation())
+    await page.say("Thanks")
+    assert "An image of 8x8" in model.requests[0].last.text
+    assert page.roles == ["user", "assistant", "activity", "assistant", "user", "assistant"]
+    assert page.messages[0]["content"][1]["source"] == data
