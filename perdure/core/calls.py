@@ -10,7 +10,8 @@ from perdure.core.record import Json, Record, short_hash
 from perdure.core.status import Decision
 from perdure.core.text import one_line
 
-_ACCEPTED_EVERYWHERE = re.compile(r"[A-Za-z0-9_-]{1,40}")
+# Safe in a URL and as a folder's name. The adapters deal with what each provider accepts.
+CALL_ID = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._:-]{0,127}")
 _TELLING_ARGUMENTS = ("command", "pattern", "path", "description", "question", "task_id")
 
 
@@ -40,8 +41,8 @@ class Call(Record):
 
 
 def unique_id(offered: str | None, taken: Collection[str], *place: object) -> str:
-    """The provider's id where it is new and any provider would take it back, or else our own."""
-    if offered and offered not in taken and _ACCEPTED_EVERYWHERE.fullmatch(offered):
+    """The provider's id where it is new and safe to use, or else our own."""
+    if offered and offered not in taken and CALL_ID.fullmatch(offered):
         return offered
     return f"call_{short_hash(*place, length=20)}"
 

@@ -12,6 +12,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field, TypeAdapter, ValidationError
 
 from perdure.core import limits
+from perdure.core.calls import CALL_ID
 from perdure.core.compaction import summary_in
 from perdure.core.errors import InvalidMobpack, InvalidSnapshot, SnapshotVersionMismatch, TooLarge
 from perdure.core.events import Terminal
@@ -33,7 +34,7 @@ Entry = TypeVar("Entry", Message, Terminal)
 _ENDING: TypeAdapter[Terminal] = TypeAdapter(Annotated[Terminal, Field(discriminator="type")])
 _FREE_TEXT = ("title", "text", "reasoning", "calls", "data", "message", "output", "instructions")
 _MESSAGE_ID = re.compile(r"[^\x00-\x1f#][^\x00-\x1f]{0,599}")
-_PROVIDER_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 # Room for the levels that lead to a call's arguments, which may be as deep as any request.
 _DEPTH = limits.JSON_DEPTH + 8
 
@@ -190,7 +191,7 @@ def _check_calls(message: Message, waiting: set[str], call_ids: set[str]) -> Non
         if len(message.calls) > (0 if message.partial else limits.CALLS_PER_REPLY):
             raise DocumentError("it has more calls than such a reply can have")
         for call in message.calls:
-            is_sendable = all(map(_PROVIDER_NAME.fullmatch, (call.call_id, call.name)))
+            is_sendable = CALL_ID.fullmatch(call.call_id) and _TOOL_NAME.fullmatch(call.name)
             if call.call_id in call_ids or not is_sendable:
                 raise DocumentError("a call's id or name is not valid, or its id is another's")
             call_ids.add(call.call_id)

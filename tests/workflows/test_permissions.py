@@ -186,6 +186,19 @@ async def test_a_reused_or_missing_call_id_is_replaced_and_a_unique_one_kept(per
     assert len(set(ids)) == 4
 
 
+async def test_an_id_that_other_providers_would_refuse_is_still_the_calls_own(perdure, model):
+    ids = ["functions.list_files:0", f"chatcmpl-tool-{'f' * 32}", "../up"]
+    model.script([raw_call("list_files", {}, id=id) for id in ids], "OK")
+    conversation = perdure.conversation()
+
+    await conversation.ask("List")
+
+    *kept, replaced = [result.call_id for result in await results(conversation)]
+    assert kept == ids[:2]
+    assert replaced.startswith("call_")
+    await perdure.client.import_snapshot(await conversation.snapshot())
+
+
 async def test_a_sink_gets_every_row_and_an_explicit_call_id_wins(perdure_project, model):
     @tool(risk="read")
     def look(context: ToolContext) -> str:
