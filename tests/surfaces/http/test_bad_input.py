@@ -147,3 +147,13 @@ BAD_JSON = {
 def test_bad_json_is_refused_with_its_cause(cause):
     with pytest.raises(PerdureError, match=cause):
         parse_json(BAD_JSON[cause])
+
+
+async def test_a_blank_query_parameter_counts_as_not_given(perdure, http):
+    await perdure.conversation().create()
+
+    listed = await http.get("/v1/conversations?state=&parent_id=&limit=&after=")
+    events = await http.get(f"{C}/events?after=&limit=1")
+
+    assert [each["id"] for each in listed.json()["conversations"]] == ["test"]
+    assert events.json() == {"events": [], "cursor": 0}
