@@ -10,7 +10,15 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
+
+_IMPORTED_LATE = (
+    "perdure.providers.streaming",
+    "perdure.store.postgres",
+    "perdure.surfaces.server.running",
+    "uvicorn.protocols.http.auto",
+)
 
 
 @contextmanager
@@ -34,13 +42,17 @@ def running_nursery():
 
 
 def _warm_up():
-    import anthropic  # noqa: F401
-    import openai  # noqa: F401
+    import anthropic
+    import openai
+    from genai_prices.data_snapshot import get_snapshot
 
-    import perdure.store.postgres
-    import perdure.surfaces.server.running  # noqa: F401
     from perdure.core.record import Record
 
+    for name in _IMPORTED_LATE:
+        import_module(name)
+    get_snapshot()
+    openai.AsyncOpenAI(api_key="unused")
+    anthropic.AsyncAnthropic(api_key="unused")
     records = [Record]
     for record in records:
         record.model_rebuild(raise_errors=False)
