@@ -51,7 +51,8 @@ class Session:
     async def _ask(self, request: Coroutine[Any, Any, T]) -> T:
         # In a task that outlives a cancelled caller. Cancelling the statement itself would cost
         # the server a new process, and callers are cancelled all the time.
-        asking = self._latest = asyncio.create_task(request)
+        asking = asyncio.create_task(request)
+        self._latest = asking
         asking.add_done_callback(lambda done: done.cancelled() or done.exception())
         await asyncio.wait([asking], timeout=self.seconds)
         try:
