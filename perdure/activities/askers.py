@@ -12,24 +12,16 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.activities.rpc import RPC_TIMEOUT, reaching_temporal
 from perdure.activities.runtime import Runtime
+from perdure.store.askers import due_askers, remove_asker
 
-_DUE = "SELECT id, attempt, token FROM askers WHERE due = 1"
 _GONE = (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT)
 
 
 async def wake_askers(runtime: Runtime, conversation_id: str | None = None) -> None:
     """Those of one conversation, or else any that an ending elsewhere has left due."""
-    database = runtime.store.database
-    if conversation_id:
-        due = await database.fetch(f"{_DUE} AND conversation = $1", conversation_id)
-    else:
-        due = await database.fetch(f"{_DUE} LIMIT 500")
-    for asker, attempt, token in due:
-        await _wake(runtime, bytes(token))
-        # By attempt, since the next one may have left its own token already.
-        await runtime.store.write(
-            "DELETE FROM askers WHERE id = $1 AND attempt = $2", asker, attempt
-        )
+    for asker in await due_askers(runtime.store.database, conversation_id):
+        await _wake(runtime, asker.token)
+        await remove_asker(runtime.store, asker)
 
 
 async def _wake(runtime: Runtime, token: bytes) -> None:

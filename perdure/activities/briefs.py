@@ -9,6 +9,7 @@ from perdure.agents.catalog import Catalog
 from perdure.core import task_tools
 from perdure.core.conversation import Conversation
 from perdure.core.model import Brief
+from perdure.core.recent import Recent
 from perdure.packs.pack import Pack
 from perdure.settings.schema import Settings
 from perdure.store.log import Log
@@ -66,7 +67,7 @@ class Briefs:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._known: dict[str, Brief] = {}
+        self._recent = Recent(_KEPT, self._read)
 
     async def fresh(self, conversation: Conversation) -> FreshBrief:
         brief, uncut_bytes = await write_brief(self._runtime, conversation)
@@ -94,9 +95,7 @@ class Briefs:
             )
 
     async def get(self, digest: str) -> Brief:
-        if digest not in self._known:
-            data = await self._runtime.store.blob(f"brief:{digest}")
-            if len(self._known) >= _KEPT:
-                del self._known[next(iter(self._known))]
-            self._known[digest] = Brief.model_validate_json(data or b"")
-        return self._known[digest]
+        return await self._recent.get(digest)
+
+    async def _read(self, digest: str) -> Brief:
+        return Brief.model_validate_json(await self._runtime.store.blob(f"brief:{digest}") or b"")

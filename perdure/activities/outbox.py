@@ -1,7 +1,6 @@
 """Delivering the signals that the store owes, each by signal-with-start."""
 
 import asyncio
-import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
@@ -15,9 +14,11 @@ from perdure.core.control import CONVERSATION_WORKFLOW, Ref, Start
 from perdure.core.conversation import Conversation
 from perdure.core.errors import ConversationNotFound
 from perdure.store.log import Log
+from perdure.store.outbox import OwedSignal, owed_signals, owing_since, remove_signal
 
 # Bounds how long a run stalls when its worker dies in the middle of a workflow task.
 TASK_TIMEOUT = timedelta(seconds=4)
+_OVERDUE_PER_PASS = 500
 
 _delivering: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -43,27 +44,23 @@ async def deliver(runtime: Runtime, conversation: Conversation) -> None:
         # Fifty senders at once would otherwise each send all fifty signals.
         lock = _delivering.setdefault(workflow_id, asyncio.Lock())
         async with asyncio.timeout(4 * RPC_SECONDS), lock:
-            owed = await runtime.store.database.fetch(
-                "SELECT seq, name, body FROM outbox WHERE conversation = $1 ORDER BY seq",
-                conversation.id,
-            )
-            for seq, name, body in owed:
+            for signal in await owed_signals(runtime.store.database, conversation.id):
                 async with asyncio.timeout(RPC_SECONDS):
-                    await _signal_with_start(runtime, conversation, name, json.loads(body))
-                sql = "DELETE FROM outbox WHERE conversation = $1 AND seq = $2"
-                await runtime.store.write(sql, conversation.id, seq)
+                    await _signal_with_start(runtime, conversation, signal)
+                await remove_signal(runtime.store, signal)
 
 
 async def deliver_overdue(runtime: Runtime, owed_before: int) -> None:
     """For those whose sender died, or could not reach Temporal. The time is in microseconds."""
-    sql = "SELECT DISTINCT conversation FROM outbox WHERE created_at < $1 LIMIT 500"
-    for (conversation_id,) in await runtime.store.database.fetch(sql, owed_before):
+    for conversation_id in await owing_since(
+        runtime.store.database, owed_before, _OVERDUE_PER_PASS
+    ):
         with suppress(ConversationNotFound):
             await deliver(runtime, await runtime.store.conversation(conversation_id))
 
 
 async def _signal_with_start(
-    runtime: Runtime, conversation: Conversation, name: str, payload: object
+    runtime: Runtime, conversation: Conversation, signal: OwedSignal
 ) -> None:
     await runtime.temporal.start_workflow(
         CONVERSATION_WORKFLOW,
@@ -74,8 +71,8 @@ async def _signal_with_start(
         # Not the title, which quotes the first message: bodies stay out of history.
         static_summary=f"A conversation with the agent `{conversation.agent}`",
         static_details=f"Read it with `perdure show {conversation.id}`",
-        start_signal=name,
-        start_signal_args=[payload],
+        start_signal=signal.name,
+        start_signal_args=[signal.payload],
         # Children and activities inherit the key, so a whole family takes one share.
         priority=Priority(fairness_key=conversation.root_id[-64:]),
     )

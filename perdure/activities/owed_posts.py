@@ -18,7 +18,8 @@ from perdure.core.webhooks import Asking
 from perdure.core.work import TurnDone
 from perdure.settings.schema import WebhookSettings
 from perdure.settings.webhook import webhook_receiver
-from perdure.store.log import Log, microseconds
+from perdure.store.log import Log
+from perdure.store.posts import add_post, oldest_posts, remove_post
 
 logger = logging.getLogger(__name__)
 
@@ -49,8 +50,7 @@ class OwedPosts:
 
     def owe(self, log: Log) -> None:
         for event in self._announced(log):
-            sql = "INSERT INTO posts (conversation, seq, created_at) VALUES ($1, $2, $3)"
-            log.edit.write(sql, log.conversation.id, event.cursor, microseconds(event.at))
+            add_post(log, event)
 
     def wake(self, log: Log) -> None:
         if any(self._announced(log)):
@@ -83,14 +83,10 @@ class OwedPosts:
 
     async def _start_owed(self) -> None:
         store = self._runtime.store
-        sql = "SELECT conversation, seq, created_at FROM posts ORDER BY created_at LIMIT $1"
-        while owed := await store.database.fetch(sql, _PER_PASS):
-            for row in owed:
-                await self._start(*row)
-                await store.write(
-                    "DELETE FROM posts WHERE conversation = $1 AND seq = $2 AND created_at = $3",
-                    *row,
-                )
+        while owed := await oldest_posts(store.database, _PER_PASS):
+            for post in owed:
+                await self._start(post.conversation_id, post.cursor, post.at)
+                await remove_post(store, post)
 
     async def _start(self, conversation_id: str, cursor: int, at: int) -> None:
         runtime, options = self._runtime, self._options

@@ -4,11 +4,12 @@ import asyncio
 import re
 
 from perdure.core.errors import InvalidMobpack
+from perdure.core.recent import Recent
 from perdure.core.text import one_line
 from perdure.packs.pack import Pack, read_pack
 from perdure.settings.schema import Settings
-from perdure.store.log import PUT_BLOB, Edit
-from perdure.store.schema import SET_FACT
+from perdure.store.log import Edit
+from perdure.store.packs import archive_of, put_pack, voucher_of
 from perdure.store.store import Store
 
 BY_AN_ADMIN = "admin"
@@ -23,41 +24,34 @@ class StoredPacks:
         self._store = store
         # A key counts only while the settings have it, so removing a signer takes effect.
         self._vouchers = {BY_AN_ADMIN, *map(str.lower, settings.trusted_signers.values())}
-        self._kept: dict[tuple[str, bool], Pack] = {}
+        self._recent = Recent(_KEPT, self._read)
 
     async def get(self, digest: str) -> Pack:
         if not re.fullmatch(r"[0-9a-f]{64}", digest):
             raise _missing(digest)
         # Asked each time, since another process may have given or withdrawn trust.
         safe = not await self.is_trusted(digest)
-        if pack := self._kept.get((digest, safe)):
-            return pack
-        pack = await asyncio.to_thread(read_pack, await self.archive(digest), safe=safe)
-        if len(self._kept) >= _KEPT:
-            del self._kept[next(iter(self._kept))]
-        return self._kept.setdefault((digest, safe), pack)
+        return await self._recent.get((digest, safe))
+
+    async def _read(self, key: tuple[str, bool]) -> Pack:
+        digest, safe = key
+        return await asyncio.to_thread(read_pack, await self.archive(digest), safe=safe)
 
     async def archive(self, digest: str) -> bytes:
-        if (data := await self._store.blob(f"pack:{digest}")) is None:
+        if (data := await archive_of(self._store, digest)) is None:
             raise _missing(digest)
         return data
 
     async def is_trusted(self, digest: str) -> bool:
-        return await self._voucher(digest) in self._vouchers
+        return await voucher_of(self._store, digest) in self._vouchers
 
     async def is_distrusted(self, digest: str) -> bool:
         """An admin has put safe mode back, which no signature may undo."""
-        return await self._voucher(digest) == BY_NOBODY
-
-    async def _voucher(self, digest: str) -> str | None:
-        return await self._store.fact(f"pack-voucher:{digest}")
+        return await voucher_of(self._store, digest) == BY_NOBODY
 
     @staticmethod
     def keep(edit: Edit, pack: Pack, voucher: str | None) -> None:
-        """With no voucher, whoever vouched for the same digest before still does."""
-        edit.write(PUT_BLOB, f"pack:{pack.digest}", pack.to_bytes())
-        if voucher is not None:
-            edit.write(SET_FACT, f"pack-voucher:{pack.digest}", voucher)
+        put_pack(edit, pack.digest, pack.to_bytes(), voucher)
 
 
 def _missing(digest: str) -> InvalidMobpack:

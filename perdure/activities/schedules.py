@@ -8,14 +8,12 @@ from perdure.core.control import Firing
 from perdure.core.errors import Busy, Conflict, ConversationNotFound
 from perdure.core.messages import UserMessage
 from perdure.core.record import short_hash
-from perdure.core.requests import Schedule
+from perdure.store.schedules import find_schedule
 from perdure.transitions import inbox
 
 
 async def fire_schedule(runtime: Runtime, firing: Firing) -> bool:
-    sql = "SELECT body FROM schedules WHERE id = $1"
-    for (body,) in await runtime.store.database.fetch(sql, firing.schedule_id):
-        schedule = Schedule.model_validate_json(body)
+    if schedule := await find_schedule(runtime.store.database, firing.schedule_id):
         author = f"schedule:{schedule.id}"
         message_id = f"schedule-{short_hash(firing.message_id, length=20)}"
         with suppress(ConversationNotFound, Busy, Conflict):

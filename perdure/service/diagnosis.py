@@ -24,6 +24,7 @@ from perdure.core.conversation import Conversation
 from perdure.core.diagnosis import Diagnosis, Queue, Stuck, StuckReason
 from perdure.core.record import now
 from perdure.core.text import one_line
+from perdure.store.census import count_active, stalest_active
 
 _AT_ONCE = 10
 # A lost worker or a brief outage costs an attempt or two, and is no fault.
@@ -38,13 +39,8 @@ Fault = tuple[StuckReason, str]
 async def diagnose(runtime: Runtime, actor: Actor) -> Diagnosis:
     actor.require("admin", "diagnose the project")
     database = runtime.store.database
-    ((active,),) = await database.fetch("SELECT COUNT(*) FROM conversations WHERE needs_run = 1")
-    rows = await database.fetch(
-        "SELECT body FROM conversations WHERE needs_run = 1 "
-        "ORDER BY state <> 'running', updated_at LIMIT $1",
-        limits.DIAGNOSED_CONVERSATIONS,
-    )
-    conversations = [Conversation.model_validate_json(body) for (body,) in rows]
+    active = await count_active(database)
+    conversations = await stalest_active(database, limits.DIAGNOSED_CONVERSATIONS)
     stuck: list[Stuck] = []
     with reaching_temporal():
         purposes = _queues_needed(runtime, conversations)
@@ -54,7 +50,9 @@ async def diagnose(runtime: Runtime, actor: Actor) -> Diagnosis:
             some = conversations[first : first + _AT_ONCE]
             found = await asyncio.gather(*(_examine(runtime, each, unserved) for each in some))
             stuck += filter(None, found)
-    return Diagnosis(stuck=tuple(stuck), queues=tuple(queues), active=active, examined=len(rows))
+    return Diagnosis(
+        stuck=tuple(stuck), queues=tuple(queues), active=active, examined=len(conversations)
+    )
 
 
 def _queues_needed(runtime: Runtime, conversations: list[Conversation]) -> dict[str, str]:

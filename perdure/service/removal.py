@@ -11,6 +11,7 @@ from perdure.activities.runtime import Runtime
 from perdure.core.control import CLEANUP_WORKFLOW, Leftovers
 from perdure.core.conversation import Conversation
 from perdure.core.errors import ConversationNotFound
+from perdure.store.schedules import remove_schedule, schedules_of
 from perdure.transitions import tasks
 
 
@@ -45,9 +46,8 @@ async def _remove_tree(runtime: Runtime, conversation: Conversation) -> None:
             while children := await store.page(100, parent_id=conversation.id):
                 for child in children:
                     await _remove_tree(runtime, child)
-            sql = "SELECT id FROM schedules WHERE conversation = $1"
-            for (schedule_id,) in await store.database.fetch(sql, conversation.id):
-                await delete_schedule(runtime, schedule_id)
+            for schedule in await schedules_of(store.database, conversation.id):
+                await delete_schedule(runtime, schedule.id)
             await _clean_up(runtime, await store.conversation(conversation.ref))
             if await store.remove(conversation.ref):
                 break
@@ -65,7 +65,7 @@ async def delete_schedule(runtime: Runtime, schedule_id: str) -> None:
     with reaching_temporal(), unless_gone():
         handle = runtime.temporal.get_schedule_handle(runtime.schedule_id(schedule_id))
         await handle.delete(rpc_timeout=RPC_TIMEOUT)
-    await runtime.store.write("DELETE FROM schedules WHERE id = $1", schedule_id, durable=True)
+    await remove_schedule(runtime.store, schedule_id)
 
 
 async def _clean_up(runtime: Runtime, conversation: Conversation) -> None:

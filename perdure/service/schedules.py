@@ -21,6 +21,7 @@ from perdure.core.text import clean, one_line
 from perdure.service import bounds
 from perdure.service.conversations import Conversations
 from perdure.service.removal import delete_schedule
+from perdure.store.schedules import add_schedule, all_schedules, find_schedule
 
 _CRON_EXAMPLE = 'a cron line has five fields, such as "0 9 * * MON-FRI"'
 
@@ -45,11 +46,7 @@ class Schedules:
             if schedule.next_at is None:
                 raise InvalidRequest(f'"{schedule.cron}" never comes round; {_CRON_EXAMPLE}')
             await self._conversations.ensure(NewConversation(id=schedule.conversation_id), actor)
-            async with self._runtime.store.log(schedule.conversation_id, durable=True) as log:
-                sql = "INSERT INTO schedules (id, conversation, body) VALUES ($1, $2, $3)"
-                log.edit.write(
-                    sql, schedule.id, schedule.conversation_id, schedule.model_dump_json()
-                )
+            await add_schedule(self._runtime.store, schedule)
         except Exception:
             await delete_schedule(self._runtime, schedule.id)
             raise
@@ -80,7 +77,7 @@ class Schedules:
     async def remove(self, schedule_id: str, actor: Actor) -> None:
         actor.require("member", "remove a schedule")
         schedule_id = clean(schedule_id)
-        known = any(schedule.id == schedule_id for schedule in await self._stored())
+        known = await find_schedule(self._runtime.store.database, schedule_id)
         # Even if unknown, in case a crash in `add` left Temporal's half behind.
         await delete_schedule(self._runtime, schedule_id)
         if not known:
@@ -88,8 +85,7 @@ class Schedules:
             raise NotFound(f'no schedule "{name}"; `perdure schedule ls` lists those there are')
 
     async def _stored(self) -> list[Schedule]:
-        rows = await self._runtime.store.database.fetch("SELECT body FROM schedules ORDER BY id")
-        return [Schedule.model_validate_json(body) for (body,) in rows]
+        return await all_schedules(self._runtime.store.database)
 
     async def _with_next(self, schedule: Schedule) -> Schedule:
         handle = self._runtime.temporal.get_schedule_handle(self._runtime.schedule_id(schedule.id))

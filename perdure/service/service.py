@@ -20,6 +20,7 @@ from perdure.service.sweep import Sweep
 from perdure.service.tasks import Tasks
 from perdure.service.timelines import Timelines
 from perdure.service.tokens import Tokens
+from perdure.store.schedules import has_schedules
 
 _READY_SECONDS = 2
 
@@ -66,5 +67,4 @@ class Service:
     async def is_active(self) -> bool:
         """Whether anything is running, waiting, live or scheduled."""
         store = self.runtime.store
-        scheduled = await store.database.fetch("SELECT 1 FROM schedules LIMIT 1")
-        return bool(scheduled or await store.needing_runs("", 1))
+        return await has_schedules(store.database) or bool(await store.needing_runs("", 1))

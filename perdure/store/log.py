@@ -19,7 +19,6 @@ from perdure.store.view import View, read_conversation
 
 AnyMessage = TypeVar("AnyMessage", bound=Message)
 
-PUT_BLOB = "INSERT INTO blobs (name, data) VALUES ($1, $2) ON CONFLICT (name) DO NOTHING"
 # The update changes nothing, but locks the row against a removal under way.
 _HOLD_BLOB = (
     "INSERT INTO blobs (name, data) VALUES ($1, $2) "
@@ -65,6 +64,12 @@ class Edit:
             conversation = await read_conversation(self, conversation_id, self._row_lock)
             self.logs[conversation_id] = Log(self, conversation)
         return self.logs[conversation_id]
+
+    async def lock_caller(self, root_id: str, call_id: str) -> "Log | None":
+        """Lock the conversation that made this call. Ids are unique within a root's family."""
+        sql = "SELECT conversation FROM calls WHERE root = $1 AND call_id = $2"
+        rows = await self.fetch(sql, root_id, call_id)
+        return await self.lock(rows[0][0]) if rows else None
 
     async def create(self, conversation: Conversation) -> "Log | None":
         """None if the id is taken."""

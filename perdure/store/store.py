@@ -13,7 +13,7 @@ from perdure.settings.schema import Settings
 from perdure.store.audit import pass_to_sinks
 from perdure.store.database import Database
 from perdure.store.hints import Committed, DraftSaved, Hints
-from perdure.store.log import PUT_BLOB, Edit, Log, microseconds
+from perdure.store.log import Edit, Log, microseconds
 from perdure.store.schema import OWNED_BY_A_CONVERSATION, SET_FACT, migrate
 from perdure.store.sqlite import Sqlite
 from perdure.store.view import View, read_conversation
@@ -189,10 +189,6 @@ class Store:
     async def blob(self, name: str) -> bytes | None:
         rows = await self.database.fetch("SELECT data FROM blobs WHERE name = $1", name)
         return bytes(rows[0][0]) if rows else None
-
-    async def put_blob(self, data: bytes, *, name: str) -> None:
-        """Keep it for the project. A conversation's own go through `Log.keep_blob`."""
-        await self.write(PUT_BLOB, name, data, durable=True)
 
     async def fact(self, name: str) -> str | None:
         rows = await self.database.fetch("SELECT value FROM facts WHERE name = $1", name)

@@ -1,37 +1,35 @@
-"""How the whole project stands. Each query reads an index of live rows, never the idle ones."""
+"""The store's census, as Prometheus gauges."""
 
 from prometheus_client.core import GaugeMetricFamily
 
 from perdure.core.record import now
+from perdure.store.census import take_census
 from perdure.store.database import Reader
 from perdure.store.log import microseconds
 
-_STANDING = """
-SELECT
-    (SELECT COUNT(*) FROM conversations WHERE state = 'running'),
-    (SELECT COUNT(*) FROM conversations WHERE state = 'waiting'),
-    (SELECT COUNT(*) FROM pending WHERE kind = 'approval'),
-    (SELECT COUNT(*) FROM pending WHERE kind = 'question'),
-    (SELECT COUNT(*) FROM tasks WHERE live = 1),
-    (SELECT COUNT(*) FROM inputs WHERE pending = 1),
-    (SELECT MIN(since) FROM pending),
-    (SELECT MIN(updated_at) FROM conversations WHERE state = 'running'),
-    (SELECT MIN(created_at) FROM outbox)
-"""
-
 
 async def read_gauges(reader: Reader) -> list[GaugeMetricFamily]:
-    (row,) = await reader.fetch(_STANDING)
-    running, waiting, approvals, questions, tasks, inputs, *times = row
+    census = await take_census(reader)
+    times = (census.oldest_request, census.oldest_change, census.oldest_signal)
     moment = microseconds(now())
     asked, changed, owed = (max(moment - (at or moment), 0) / 1e6 for at in times)
     return [
-        split("conversations", "Those not idle", "state", running=running, waiting=waiting),
         split(
-            "waiting_calls", "Calls put to a person", "kind", approval=approvals, question=questions
+            "conversations",
+            "Those not idle",
+            "state",
+            running=census.running,
+            waiting=census.waiting,
         ),
-        gauge("live_tasks", "Tasks that have not ended", tasks),
-        gauge("inbox_entries", "Inputs accepted and not yet admitted", inputs),
+        split(
+            "waiting_calls",
+            "Calls put to a person",
+            "kind",
+            approval=census.approvals,
+            question=census.questions,
+        ),
+        gauge("live_tasks", "Tasks that have not ended", census.live_tasks),
+        gauge("inbox_entries", "Inputs accepted and not yet admitted", census.inputs),
         gauge("longest_wait_seconds", "Age of the oldest call put to a person", asked),
         gauge(
             "longest_silence_seconds", "Longest that a running conversation is unchanged", changed

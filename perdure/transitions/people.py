@@ -33,11 +33,9 @@ async def ask(log: Log, call: Call, request: Pending) -> Call:
 
 async def locate(edit: Edit, via: Conversation, call_id: str) -> tuple[Log, Call]:
     """Lock the conversation that made the call, which is `via` or one of its subagents."""
-    sql = "SELECT conversation FROM calls WHERE root = $1 AND call_id = $2"
-    for (owner,) in await edit.fetch(sql, via.root_id, clean(call_id)):
-        log = await edit.lock(owner)
-        if any(above.conversation.id == via.id for above in await log.lineage()):
-            return log, (await log.calls([call_id]))[call_id]
+    log = await edit.lock_caller(via.root_id, clean(call_id))
+    if log and any(above.conversation.id == via.id for above in await log.lineage()):
+        return log, (await log.calls([call_id]))[call_id]
     raise CallNotFound(
         f'no call "{one_line(call_id, 80)}" in "{via.id}"; its status lists the calls that wait'
     )

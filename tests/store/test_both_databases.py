@@ -175,7 +175,8 @@ async def test_any_text_and_bytes_come_back_as_they_went_in(store):
     text = "'; DROP TABLE events; -- $1 %s \\ \0 é 😀 \r\n" * 20_000
     await create(store)
     await note(store, text)
-    await store.put_blob(bytes(range(256)) * 4096, name="all")
+    async with store.log("a") as log:
+        log.keep_blob("all", bytes(range(256)) * 4096)
 
     assert await texts(store) == [text]
     assert await store.blob("all") == bytes(range(256)) * 4096

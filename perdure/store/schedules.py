@@ -1,0 +1,37 @@
+"""What each schedule sends, and to whom. Temporal keeps the time."""
+
+from perdure.core.requests import Schedule
+from perdure.store.database import Reader
+from perdure.store.store import Store
+
+
+async def add_schedule(store: Store, schedule: Schedule) -> None:
+    # Under the conversation's lock, so that it cannot be destroyed and leave this behind.
+    async with store.log(schedule.conversation_id, durable=True) as log:
+        sql = "INSERT INTO schedules (id, conversation, body) VALUES ($1, $2, $3)"
+        log.edit.write(sql, schedule.id, schedule.conversation_id, schedule.model_dump_json())
+
+
+async def remove_schedule(store: Store, schedule_id: str) -> None:
+    await store.write("DELETE FROM schedules WHERE id = $1", schedule_id, durable=True)
+
+
+async def find_schedule(reader: Reader, schedule_id: str) -> Schedule | None:
+    return next(iter(await _select(reader, "WHERE id = $1", schedule_id)), None)
+
+
+async def all_schedules(reader: Reader) -> list[Schedule]:
+    return await _select(reader, "ORDER BY id")
+
+
+async def schedules_of(reader: Reader, conversation_id: str) -> list[Schedule]:
+    return await _select(reader, "WHERE conversation = $1", conversation_id)
+
+
+async def has_schedules(reader: Reader) -> bool:
+    return bool(await reader.fetch("SELECT 1 FROM schedules LIMIT 1"))
+
+
+async def _select(reader: Reader, clause: str, *arguments: object) -> list[Schedule]:
+    rows = await reader.fetch(f"SELECT body FROM schedules {clause}", *arguments)
+    return [Schedule.model_validate_json(body) for (body,) in rows]
