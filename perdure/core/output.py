@@ -9,7 +9,7 @@ from pydantic_core import from_json
 from perdure.core import limits
 from perdure.core.errors import InvalidRequest, TooLarge
 from perdure.core.record import Json
-from perdure.core.schemas import Inapplicable, dialect_of, problems_with
+from perdure.core.schemas import Inapplicable, dialect_of, problems_with, require_boundable
 from perdure.core.text import one_line
 
 _FENCED = re.compile(r"```(?:json)?[ \t]*\r?\n(.*?)```", re.DOTALL | re.IGNORECASE)
@@ -26,6 +26,9 @@ def check_schema(schema: Json) -> None:
         raise TooLarge(f"output_schema is over {limits.OUTPUT_SCHEMA_BYTES:,} bytes; simplify it")
     try:
         dialect_of(schema).check_schema(schema)
+        require_boundable(schema)
+    except Inapplicable as flaw:
+        raise InvalidRequest(f"output_schema has {flaw}") from None
     except (SchemaError, TypeError, AttributeError, ValueError) as error:
         problem = one_line(getattr(error, "message", str(error)), 300)
         raise InvalidRequest(f"output_schema is not a JSON Schema: {problem}") from None
