@@ -116,6 +116,8 @@ class BatchRun:
 
     async def _record(self, outcomes: dict[str, Outcome]) -> None:
         """The effects have happened and only this worker knows how, so it waits out any outage."""
+        for call_id, outcome in outcomes.items():
+            outcomes[call_id] = await results.shorten(self._runtime, self._ref, call_id, outcome)
         # A task is about to be watched and reported, so it must not be forgotten.
         durable = any(outcome.task for outcome in outcomes.values())
         while outcomes:

@@ -1,12 +1,15 @@
 """Recording a call's outcome: its text cut to size, its files, and any task that it started."""
 
+import asyncio
 import hashlib
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from perdure.activities.execution import Outcome
 from perdure.activities.runtime import Runtime
 from perdure.core import limits
 from perdure.core.calls import Call
+from perdure.core.control import Ref
 from perdure.core.messages import Attachment
 from perdure.core.model import Media
 from perdure.core.notifications import started_text
@@ -19,14 +22,26 @@ from perdure.tools.protocol import Deferred, JobStarted
 from perdure.transitions import calls, tasks
 
 
+async def shorten(runtime: Runtime, ref: Ref, call_id: str, outcome: Outcome) -> Outcome:
+    """Call it before the lock is taken. Saving a long text must hold neither that nor the loop."""
+    if len(outcome.text) <= limits.RESULT_CHARS:
+        return outcome
+    text = await asyncio.to_thread(_fitted, runtime, ref, call_id, outcome.text)
+    return replace(outcome, text=text)
+
+
 async def record(runtime: Runtime, log: Log, call: Call, outcome: Outcome) -> None:
     text = outcome.text
     if started := outcome.task:
         task = await tasks.start(log, _task(runtime, log, call, started))
         text = started_text(task, started.note if isinstance(started, Deferred) else "")
-    text = fit(runtime.redact(text), runtime.call_folder(log.conversation.ref, call.call_id))
+    text = _fitted(runtime, log.conversation.ref, call.call_id, text)
     attachments = [_keep(log, media) for media in outcome.media]
     await calls.finish(log, call, outcome.status, text, attachments)
+
+
+def _fitted(runtime: Runtime, ref: Ref, call_id: str, text: str) -> str:
+    return fit(runtime.redact(text), runtime.call_folder(ref, call_id))
 
 
 def _task(runtime: Runtime, log: Log, call: Call, started: Deferred | JobStarted) -> Task:
