@@ -3,7 +3,7 @@ import pytest
 from perdure.core import limits
 from perdure.core.errors import InvalidConfig
 from perdure.settings.loading import load_settings
-from perdure.telemetry import gauges
+from perdure.store import census
 from perdure.testing import Gate, call, eventually, fail, reply
 from perdure.workers.dev_server import free_ports
 from tests.support.metrics import fetch, scraped
@@ -97,7 +97,7 @@ async def test_gauges_need_no_worker_and_read_no_idle_conversation(perdure_proje
 
     if not perdure_project.settings.database_url:
         database = perdure_project.service.runtime.store.database
-        plan = [row[3] for row in await database.fetch(f"EXPLAIN QUERY PLAN {gauges._STANDING}")]
+        plan = [row[3] for row in await database.fetch(f"EXPLAIN QUERY PLAN {census._CENSUS}")]
         steps = [s for s in plan if any(t in s for t in (" conversations", " tasks", " inputs"))]
         indexes = ("conversations_by_state", "tasks_live", "inputs_pending")
         assert len(steps) == 5 and all(any(name in s for name in indexes) for s in steps), steps
