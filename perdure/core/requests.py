@@ -62,6 +62,10 @@ class Answer(_Request):
     text: Text
 
 
+DECLINED = "The user declined to answer."
+"""The answer to a question that a person has put aside."""
+
+
 class Fork(_Request):
     id: Id | None = None
     at_message: Text | None = None

@@ -68,6 +68,13 @@ class Status(Record):
     created_at: datetime
     updated_at: datetime
 
+    @property
+    def is_done(self) -> bool:
+        """A subagent's ending starts another turn, so the answer is not in while one is live."""
+        return self.state == "idle" and not any(
+            task.live and task.kind == "subagent" for task in self.tasks
+        )
+
 
 class AuditRow(Record):
     conversation_id: str

@@ -10,12 +10,12 @@ from acp import RequestError, schema
 from pydantic import ValidationError
 
 from perdure.core.errors import Conflict, PerdureError
+from perdure.core.requests import DECLINED
 from perdure.core.status import Decision, Pending, Status
 from perdure.surfaces.acp import calls
 from perdure.surfaces.acp.updates import Update, aside, said
 from perdure.surfaces.client import Conversation
 
-DECLINED = "The user declined to answer."
 _CHOICES: dict[Decision, tuple[str, schema.PermissionOptionKind]] = {
     "once": ("Allow", "allow_once"),
     "always_command": ("Always allow this command", "allow_always"),

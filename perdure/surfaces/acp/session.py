@@ -1,7 +1,6 @@
 """One conversation in one editor. It is followed for as long as it is open, prompt or no prompt."""
 
 import asyncio
-import secrets
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ from acp import schema
 
 from perdure.core import events
 from perdure.core.errors import PerdureError, error_for
+from perdure.core.ids import new_message_id
 from perdure.core.messages import Finish
 from perdure.core.requests import Upload
 from perdure.core.status import Status
@@ -90,7 +90,7 @@ class Session:
 
     async def prompt(self, text: str, uploads: list[Upload]) -> schema.StopReason:
         question = self._asking.posed if text.strip() else None
-        prompt = _Prompt(question.call_id if question else f"m-{secrets.token_hex(12)}")
+        prompt = _Prompt(question.call_id if question else new_message_id())
         self._prompts.append(prompt)
         try:
             async with self._sending:
@@ -100,7 +100,7 @@ class Session:
                         return "end_turn"  # The turn cannot go on until the next prompt answers.
                 else:
                     if uploads:  # An answer is only text, so the files join the turn beside it.
-                        await self._send(f"m-{secrets.token_hex(12)}", "", uploads)
+                        await self._send(new_message_id(), "", uploads)
                     await self.conversation.answer(question.call_id, text)
             self._follow()
             self._asking.forget_dismissed()

@@ -10,12 +10,10 @@ from pydantic import ValidationError
 from perdure.core import limits
 from perdure.core.errors import InvalidRequest, TooLarge
 from perdure.core.record import short_hash
-from perdure.core.requests import Answer, Approval, NewMessage, Upload
+from perdure.core.requests import DECLINED, Answer, Approval, NewMessage, Upload
 from perdure.core.status import Pending
 from perdure.core.text import one_line
 from perdure.core.validation import explain
-
-DECLINED = "The user declined to answer."
 
 
 def read_input(body: dict[str, Any]) -> ui.RunAgentInput:

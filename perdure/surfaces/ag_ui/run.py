@@ -1,8 +1,6 @@
 """One run: what it brings is stored, then the turn is followed until it ends or needs a person."""
 
 import asyncio
-import logging
-import secrets
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
@@ -18,8 +16,7 @@ from perdure.core.status import Status
 from perdure.service.service import Service
 from perdure.surfaces.ag_ui import inputs
 from perdure.surfaces.ag_ui.thread import Thread
-
-logger = logging.getLogger(__name__)
+from perdure.surfaces.faults import logged_fault
 
 _ENCODER = EventEncoder()
 _LOOK_SECONDS = 2
@@ -87,9 +84,7 @@ class Run:
         except PerdureError as error:
             yield self.cut_short(error)
         except Exception:
-            fault = secrets.token_hex(4)
-            logger.exception("fault %s in an AG-UI run", fault)
-            yield self.cut_short(PerdureError(f"perdure failed; its log has it as fault {fault}"))
+            yield self.cut_short(logged_fault("an AG-UI run"))
 
     def cut_short(self, error: PerdureError | None = None) -> bytes:
         """What makes the sequence whole when it has to stop here."""

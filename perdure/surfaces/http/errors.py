@@ -1,7 +1,5 @@
 """Every failure leaves as `{"error": {"code", "message"}}`."""
 
-import logging
-import secrets
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,8 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from perdure.core.errors import DiskFull, PerdureError
 from perdure.core.record import Record
 from perdure.core.text import clean, head_and_tail, one_line
-
-logger = logging.getLogger(__name__)
+from perdure.surfaces.faults import logged_fault
 
 _MESSAGE_CHARS = 2000
 _PROBLEMS_SHOWN = 5
@@ -112,8 +109,6 @@ class _CatchFaults:
         except Exception:
             if started:
                 raise
-            fault = secrets.token_hex(4)
             route = getattr(scope.get("route"), "path", "")
-            logger.exception("fault %s in %s %s", fault, scope["method"], route)
-            message = f"perdure failed on this request; the server's log has it as fault {fault}"
-            await error_response(500, "internal_error", message)(scope, receive, send)
+            fault = logged_fault(f"{scope['method']} {route}")
+            await error_response(fault.http_status, fault.code, fault.message)(scope, receive, send)

@@ -13,19 +13,12 @@ Report = dict[str, Any]
 _RECENT_MESSAGES = 10
 
 
-def is_done(status: Status) -> bool:
-    """A subagent's ending starts another turn, so the answer is not in while one is live."""
-    return status.state == "idle" and not any(
-        task.live and task.kind == "subagent" for task in status.tasks
-    )
-
-
 async def report(backend: Backend, status: Status) -> Report:
     last = status.last_turn if status.state == "idle" else None
     facts = {
         "conversation_id": status.id,
         "state": status.state,
-        "done": is_done(status),
+        "done": status.is_done,
         "outcome": last and last.status,
         "answer": last and await _answer(backend, status),
         "error": last and last.error and last.error.model_dump(),
@@ -91,7 +84,7 @@ def _request(request: Pending) -> Report:
 
 async def _next_step(backend: Backend, status: Status) -> str | None:
     if not status.pending:
-        return None if is_done(status) else "Call wait."
+        return None if status.is_done else "Call wait."
     request = status.pending[0]
     if request.kind == "question":
         return "Call answer, asking the user first if only they can know. Then call wait."

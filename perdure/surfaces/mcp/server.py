@@ -1,8 +1,6 @@
 """The tools as an MCP server, whatever the transport."""
 
 import json
-import logging
-import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from functools import cache
@@ -17,11 +15,10 @@ from pydantic import ValidationError
 from perdure.core.errors import InvalidRequest, PerdureError, suggest
 from perdure.core.text import clean, one_line
 from perdure.core.validation import explain
+from perdure.surfaces.faults import logged_fault
 from perdure.surfaces.mcp.backend import Backend
 from perdure.surfaces.mcp.reports import Report
 from perdure.surfaces.mcp.tools import TOOLS, Approve, Tool
-
-logger = logging.getLogger(__name__)
 
 _VERSION = version("perdure")
 _INSTRUCTIONS = (
@@ -54,9 +51,7 @@ def create_server(
         except PerdureError as error:
             return _failure(error)
         except Exception:
-            fault = secrets.token_hex(4)
-            logger.exception("fault %s in the MCP tool %s", fault, call.name)
-            return _failure(PerdureError(f"perdure failed; its log has this as fault {fault}"))
+            return _failure(logged_fault(f"the MCP tool {call.name}"))
 
     return Server(
         "perdure",

@@ -1,7 +1,6 @@
 """The tools. Each class is a tool's arguments, and its docstring is what a host's model reads."""
 
 import asyncio
-import secrets
 import time
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable
@@ -11,12 +10,13 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from perdure.core import limits
 from perdure.core.errors import Forbidden, InvalidRequest
+from perdure.core.ids import new_conversation_id
 from perdure.core.record import Id, Text
 from perdure.core.requests import Answer, Approval, NewConversation, NewMessage, Title
 from perdure.core.status import Decision
 from perdure.core.tasks import Name
 from perdure.surfaces.mcp.backend import Backend
-from perdure.surfaces.mcp.reports import Report, activity, entry, is_done, report
+from perdure.surfaces.mcp.reports import Report, activity, entry, report
 
 Progress = Callable[[float, float, str], Awaitable[None]]
 MessageId = Annotated[
@@ -62,7 +62,7 @@ class Start(Tool):
     async def run(self, backend: Backend, progress: Progress) -> Report:
         if not self.text.strip():
             raise InvalidRequest("the message is empty; say what the agent should do")
-        id = self.conversation_id or f"c-{secrets.token_hex(6)}"
+        id = self.conversation_id or new_conversation_id()
         await backend.create(
             NewConversation(
                 id=id,
@@ -113,7 +113,7 @@ class Wait(_OfConversation):
             status = await backend.status(self.conversation_id)
             waited = time.monotonic() - began
             asks = any(request.call_id not in self.known_requests for request in status.pending)
-            if asks or is_done(status) or waited >= self.seconds or backend.is_closing():
+            if asks or status.is_done or waited >= self.seconds or backend.is_closing():
                 return await report(backend, status)
             if status.cursor != told_cursor or waited - told_at >= _PROGRESS_SECONDS:
                 told_at, told_cursor = waited, status.cursor

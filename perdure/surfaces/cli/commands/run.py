@@ -96,11 +96,7 @@ async def _rejoin(id: str, opening: Opening, *, as_json: bool, trust: bool) -> i
 
 async def _see_through(viewer: Viewer, text: str | None, uploads: list[Upload]) -> int:
     def is_over(status: Status) -> bool:
-        if status.pending and not viewer.can_ask:
-            return True
-        return status.state == "idle" and not any(
-            task.live and task.kind == "subagent" for task in status.tasks
-        )
+        return status.is_done or (bool(status.pending) and not viewer.can_ask)
 
     try:
         if text is not None:
