@@ -9,7 +9,7 @@ from perdure.core import limits
 from perdure.core.access import Actor
 from perdure.core.errors import ConversationNotFound, Forbidden
 from perdure.core.requests import Accepted, TaskPage
-from perdure.core.tasks import Callback, Completion
+from perdure.core.tasks import Callback, Completion, Task
 from perdure.core.text import clean
 from perdure.service import bounds
 from perdure.transitions import tasks
@@ -28,6 +28,9 @@ class Tasks:
         return TaskPage(
             tasks=tuple(found), next=str(end) if end < view.conversation.last_task else None
         )
+
+    async def get(self, conversation_id: str, task_id: str) -> Task:
+        return await tasks.find(await self._runtime.store.view(conversation_id), clean(task_id))
 
     async def cancel(self, conversation_id: str, task_id: str | None, actor: Actor) -> int:
         """How many it asked to stop. With no id it asks all that are live."""

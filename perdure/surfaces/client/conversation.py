@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-import secrets
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import aclosing
 from typing import Any, TypeVar, overload
@@ -14,6 +13,7 @@ from pydantic import TypeAdapter
 from perdure.core import limits
 from perdure.core.errors import InvalidRequest
 from perdure.core.events import Event, LoggedEvent
+from perdure.core.ids import new_conversation_id, new_message_id
 from perdure.core.messages import Message
 from perdure.core.record import Json, Mode
 from perdure.core.requests import AuditPage, IfBusy, MessagePage, TaskPage, Upload
@@ -41,7 +41,7 @@ class Conversation:
                 f'"{one_line(id, 60)}" cannot be the id of a conversation; '
                 "use 1 to 128 letters, digits, '.', '_', ':' or '-'"
             )
-        self.id = id or f"c-{secrets.token_hex(6)}"
+        self.id = id or new_conversation_id()
         self._transport = transport
         self._path = f"/v1/conversations/{segment(self.id)}"
         self._definition = {key: value for key, value in definition.items() if value is not None}
@@ -99,7 +99,7 @@ class Conversation:
             await self.create()
         message = {
             "text": text,
-            "id": id or f"m-{secrets.token_hex(12)}",
+            "id": id or new_message_id(),
             "attachments": [upload.model_dump() for upload in uploads],
             "if_busy": if_busy,
             "output_schema": output_schema,
@@ -175,6 +175,9 @@ class Conversation:
 
     async def tasks(self) -> list[Task]:
         return [task for page in await self._pages("/tasks", TaskPage) for task in page.tasks]
+
+    async def task(self, task_id: str) -> Task:
+        return Task.model_validate_json((await self._get(f"/tasks/{segment(task_id)}")).content)
 
     async def cancel(self, task_id: str | None = None) -> int:
         """Stop one task, or all of them. Returns how many were asked to stop."""

@@ -40,6 +40,7 @@ async def test_every_refusal_has_one_shape_and_names_its_cause(perdure, http):
         ("POST", MESSAGES, {"text": "a" * (limits.MESSAGE_BYTES + 1)}, "413 too_large"),
         ("POST", f"{C}/approvals/c", {"decision": "I do not approve"}, "422 invalid_request"),
         ("POST", f"{C}/approvals/a%2Fb%00", {"decision": "once"}, "404 call_not_found"),
+        ("GET", f"{C}/tasks/a%2Fb%00", None, "404 task_not_found"),
         ("POST", f"{C}/tasks/a%2Fb/cancel", None, "404 task_not_found"),
         ("POST", f"{C}/completions", {**ending, "status": "ok"}, "422 invalid_request: status"),
         ("POST", f"{C}/completions", {**ending, "detail": "x" * 10_000_000}, "413 too_large"),

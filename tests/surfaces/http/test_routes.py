@@ -118,7 +118,7 @@ async def test_a_question_is_answered_and_a_task_cancelled(perdure, model):
     assert await conversation.cancel(timer.task_id) == 1
 
     async def aborted():
-        return (await conversation.tasks())[0].status == "aborted"
+        return (await conversation.task(timer.task_id)).status == "aborted"
 
     await eventually(aborted)
     assert await conversation.cancel() == 0

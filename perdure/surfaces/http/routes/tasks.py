@@ -2,6 +2,7 @@
 
 from perdure.core import limits
 from perdure.core.requests import Cancelled, TaskPage
+from perdure.core.tasks import Task
 from perdure.surfaces.http.dependencies import ActorDep, ConversationId, ServiceDep, v1_router
 from perdure.surfaces.http.parameters import Limit, Name, PageMark
 
@@ -16,6 +17,11 @@ async def list_tasks(
     limit: Limit = limits.PAGE_ENTRIES,
 ) -> TaskPage:
     return await service.tasks.page(id, after=after, limit=limit)
+
+
+@router.get("/{task_id:path}")
+async def read_task(id: ConversationId, task_id: Name, service: ServiceDep) -> Task:
+    return await service.tasks.get(id, task_id)
 
 
 @router.post("/cancel", status_code=202)
