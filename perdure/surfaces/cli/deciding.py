@@ -5,11 +5,6 @@ from perdure.core.status import Pending
 from perdure.surfaces.client import Client
 
 
-def key_of(pending: Pending) -> tuple[str, str]:
-    """A call id alone will not do: a subagent's calls can have the same ids as its parent's."""
-    return pending.conversation_id, pending.call_id
-
-
 async def decide(client: Client, pending: Pending, reply: Approval | Answer) -> None:
     owner = client.conversation(pending.conversation_id)
     if isinstance(reply, Answer):

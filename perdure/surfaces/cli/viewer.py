@@ -6,7 +6,7 @@ from contextlib import aclosing
 
 from perdure.core.errors import PerdureError
 from perdure.core.status import Pending, Status
-from perdure.surfaces.cli.deciding import decide, key_of
+from perdure.surfaces.cli.deciding import decide
 from perdure.surfaces.cli.display import Display
 from perdure.surfaces.cli.subagents import track_subagents
 from perdure.surfaces.cli.terminal import emit_json, has_keyboard
@@ -27,7 +27,7 @@ class Viewer:
         self._client = client
         self._cursor = after
         self._as_json = as_json
-        self._handled: set[tuple[str, str]] = set()
+        self._handled: set[str] = set()
         self._prompt: tuple[Pending, asyncio.Task[None]] | None = None
 
     async def follow(self, until: Callable[[Status], bool]) -> Status:
@@ -60,12 +60,13 @@ class Viewer:
             await track_subagents(self._client, self.display.scene)
 
     async def _attend(self, status: Status) -> None:
-        if self._prompt and key_of(self._prompt[0]) not in map(key_of, status.pending):
+        waiting = {pending.call_id for pending in status.pending}
+        if self._prompt and self._prompt[0].call_id not in waiting:
             await self._withdraw_prompt()
         for pending in status.pending:
-            if key_of(pending) in self._handled or self._prompt or self.is_leaving:
+            if pending.call_id in self._handled or self._prompt or self.is_leaving:
                 continue
-            self._handled.add(key_of(pending))
+            self._handled.add(pending.call_id)
             if self.can_ask:
                 self._prompt = pending, asyncio.create_task(self._ask(pending, status))
             else:

@@ -1,7 +1,6 @@
 """What a chat does with what is typed, and with what the server reports."""
 
 import asyncio
-import secrets
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
@@ -12,13 +11,14 @@ from rich.text import Text
 
 from perdure.core.errors import PerdureError, Unavailable
 from perdure.core.events import Delta, MessageJoined, TurnStart
+from perdure.core.ids import new_message_id
 from perdure.core.requests import Answer, Approval, Upload
 from perdure.core.status import Pending, Status
 from perdure.core.text import one_line
 from perdure.surfaces.cli import figures
 from perdure.surfaces.cli.chat import slash
 from perdure.surfaces.cli.chat.screen import Screen
-from perdure.surfaces.cli.deciding import decide, key_of
+from perdure.surfaces.cli.deciding import decide
 from perdure.surfaces.cli.opening import last_turn_start
 from perdure.surfaces.cli.subagents import track_subagents
 from perdure.surfaces.cli.view import lines
@@ -46,7 +46,7 @@ class Chat:
         self._unread: dict[str, str] = {}
         self._shown: Pending | None = None
         self._answering: Pending | None = None
-        self._replied_to: tuple[str, str] | None = None
+        self._replied_to: str | None = None
         self._ctrl_c_at = 0.0
 
     async def run(self) -> None:
@@ -73,6 +73,7 @@ class Chat:
         self.status, self.conversation = status, self.client.conversation(status.id)
         self.scene = Scene(streams=True, retry_hint="/retry")
         self._unread.clear()
+        self._shown = self._replied_to = None
         self._switched.set()
 
     # What the screen asks and reports
@@ -116,7 +117,7 @@ class Chat:
         if slash.is_command(text):
             self._queue(partial(slash.obey, self, text), text)
         elif self._answering is None:
-            id, files = f"m-{secrets.token_hex(12)}", list(self.attachments)
+            id, files = new_message_id(), list(self.attachments)
             self._unread[id] = text
             self.attachments.clear()
             self._queue(partial(self._send, id, slash.unescaped(text), files), text)
@@ -124,7 +125,7 @@ class Chat:
             self.tell(lines.note("that request was settled elsewhere, so your reply was not sent"))
         elif reply := read_reply(self._answering, text):
             pending = self._answering
-            self._replied_to = key_of(pending)
+            self._replied_to = pending.call_id
             self._queue(partial(self._decide, pending, reply))
             self._show_next_request()
 
@@ -152,9 +153,12 @@ class Chat:
             except PerdureError as error:
                 self.tell(lines.failure(error.message))
                 if typed and not slash.is_command(typed):
-                    self.screen.draft = "\n".join(filter(None, [typed, self.screen.draft]))
+                    self._give_back(typed)
             finally:
                 self._actions.task_done()
+
+    def _give_back(self, typed: str) -> None:
+        self.screen.draft = "\n".join(filter(None, [typed, self.screen.draft]))
 
     async def _send(self, id: str, text: str, files: list[Upload]) -> None:
         try:
@@ -170,6 +174,9 @@ class Chat:
         except PerdureError:
             self._replied_to = None
             self._show_next_request()
+            # Answers are kept out of the history, so this is the only copy.
+            if isinstance(reply, Answer) and self._shown == pending:
+                self._give_back(reply.text)
             raise
 
     # Following
@@ -227,10 +234,10 @@ class Chat:
                 self._unread.pop(update.message.id, None)
 
     def _show_next_request(self) -> None:
-        waiting = {key_of(pending): pending for pending in self.status.pending}
+        waiting = {pending.call_id: pending for pending in self.status.pending}
         if self._replied_to in waiting:
             self._shown = None  # The next waits, or this one's verdict would print beneath it.
-        elif self._shown is None or key_of(self._shown) not in waiting:
+        elif self._shown is None or self._shown.call_id not in waiting:
             self._shown = next(iter(waiting.values()), None)
             if self._shown:
                 self.screen.show([Block(request_panel(self._shown, self.status))])
