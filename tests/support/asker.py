@@ -12,7 +12,7 @@ class Asker:
     @workflow.run
     async def run(self, text: str, options: dict) -> str:
         seconds, times = options.pop("seconds", None), options.pop("times", 1)
-        timeout = timedelta(seconds=seconds) if seconds else None
+        timeout = timedelta(seconds=seconds) if seconds is not None else None
         try:
             return str(await ask_agent(text * times, timeout=timeout, **options))
         except AskFailed as failure:

@@ -113,6 +113,9 @@ async def ask_agent(
     Asking again with the same `id`, from any workflow, returns the same answer. `task_queue`
     names a queue whose worker has the plugin, when this workflow's own does not.
     """
+    if timeout is not None and timeout <= timedelta(0):
+        # Temporal takes zero for no limit at all, and refuses less by failing the workflow task.
+        raise AskFailed("the timeout had passed before the message was sent", type="timeout")
     text = clean(text)
     if len(json.dumps(text)) > limits.MESSAGE_BYTES:
         # Temporal would refuse the payload, and retry this workflow task for ever.

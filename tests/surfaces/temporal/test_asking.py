@@ -118,6 +118,8 @@ async def test_what_cannot_be_answered_fails_with_a_code_and_a_cause(app, model)
         assert (await app.ask("Go", conversation="a b")).startswith("invalid_request")
         assert (await app.ask(" ")).startswith("invalid_request: the message is empty")
         assert (await app.ask("x", times=3_000_000)).startswith("too_large")
+        assert (await app.ask("Go", seconds=0)).startswith("timeout")
+        assert (await app.ask("Go", seconds=-1)).startswith("timeout")
 
 
 @pytest.mark.slow
