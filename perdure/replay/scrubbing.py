@@ -22,7 +22,7 @@ _STRUCTURE = frozenset(
         *("mode", "action", "decision", "risk", "next", "state", "outcome", "queue", "model_queue"),
     )
 )
-_FREE_FORM = ("arguments", "output_schema")
+_FREE_FORM = ("arguments", "output_schema", "parameters")
 _THE_SDKS_OWN = ("data", "patch-data", "search_attributes")
 
 

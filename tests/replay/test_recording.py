@@ -105,6 +105,28 @@ async def test_it_holds_no_key_no_path_and_nothing_that_a_redactor_removes(perdu
     assert (await replay_in(perdure.folder, data)).divergence is None
 
 
+LOOK_UP = '''
+from perdure import tool
+
+@tool(risk="read")
+def look_up(id: str) -> str:
+    """Finds an account.
+
+    Args:
+        id: As on the card of Ada Byron.
+    """
+    return id
+'''
+
+
+@pytest.mark.perdure(files={"privacy.py": REDACTOR + LOOK_UP}, tool_modules=["privacy.py"])
+async def test_a_tools_parameter_is_redacted_whatever_its_name(perdure, model):
+    model.script("Hi.")
+    await perdure.conversation().ask("Hello")
+
+    assert b"the card of [name]" in await perdure.record()
+
+
 @pytest.mark.perdure(
     files={"privacy.py": REDACTOR.replace("return re", "re")}, tool_modules=["privacy.py"]
 )
