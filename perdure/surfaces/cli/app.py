@@ -6,6 +6,10 @@ from perdure.core.errors import InvalidRequest
 from perdure.surfaces.cli.entry import blocking
 from perdure.surfaces.cli.terminal import emit
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typer import Typer
+
 
 class Command:
     def __init__(self, name: str, home: str, summary: str) -> None:
@@ -109,6 +113,14 @@ def _find(name: str) -> Command:
 
 
 def _invoke(command: Command, arguments: list[str]) -> None:
+    from typer.main import get_command
+
+    get_command(load(command)).main(
+        arguments, prog_name=f"perdure {command.name}", help_option_names=["-h", "--help"]
+    )
+
+
+def load(command: Command) -> "Typer":
     from inspect import iscoroutinefunction
 
     import typer
@@ -123,6 +135,4 @@ def _invoke(command: Command, arguments: list[str]) -> None:
         root.info.no_args_is_help = True
     else:
         root.command()(blocking(target) if iscoroutinefunction(target) else target)
-    typer.main.get_command(root).main(
-        arguments, prog_name=f"perdure {command.name}", help_option_names=["-h", "--help"]
-    )
+    return root
