@@ -118,3 +118,15 @@ async def test_a_run_that_continues_as_new_is_not_taken_for_a_terminated_one(
     gate.open()
     await perdure_project.start_worker()
     assert (await settled(conversation)).last_turn.status == "completed"
+
+
+async def test_events_that_a_reader_saw_in_mid_turn_are_not_taken_back(postgres, perdure, model):
+    gate = Gate()
+    model.script(call("list_files"), reply("Done.", hold=gate))
+    conversation = perdure.conversation()
+    async with then_crashing(postgres):
+        await conversation.send("Go.")
+        await gate.reached()
+        seen = await conversation.log()
+
+    assert await conversation.log() == seen

@@ -99,14 +99,12 @@ async def test_projects_that_share_a_database_share_no_rows_or_hints(stores):
 
 
 @slow
-async def test_only_durable_edits_wait_for_the_disk(stores):
+async def test_every_edit_waits_for_the_disk(stores):
     store = await stores.open()
-    for durable, setting in [(False, "off"), (True, "on"), (False, "off")]:
-        async with store.edit(durable=durable) as edit:
-            assert (await edit.fetch("SHOW synchronous_commit"))[0][0] == setting
+    async with store.edit() as edit:
+        assert (await edit.fetch("SHOW synchronous_commit"))[0][0] == "on"
 
 
-@slow
 async def test_a_crash_keeps_durable_edits_and_everything_heals(stores, postgres, caplog):
     store, other = await stores.open(), await stores.open()
     await create(store)

@@ -47,7 +47,9 @@ class Postgres:
             return await session.fetch(sql, *arguments)
 
     def transaction(self, *, durable: bool = False) -> AbstractAsyncContextManager[Transaction]:
-        return self._transaction("BEGIN; SET LOCAL synchronous_commit = on" if durable else "BEGIN")
+        # Every one is durable. This server can crash while readers live on, and an event that
+        # they have seen must not be taken back.
+        return self._transaction("BEGIN")
 
     @asynccontextmanager
     async def _transaction(self, begin: str) -> AsyncIterator[Session]:
@@ -67,10 +69,7 @@ class Postgres:
     @asynccontextmanager
     async def migration(self) -> AsyncIterator[Transaction]:
         schema = self._server.schema
-        begin = (
-            "BEGIN; SET LOCAL synchronous_commit = on; "
-            "SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0"
-        )
+        begin = "BEGIN; SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0"
         with _at_start_up():
             async with self._transaction(begin) as session:
                 await self._require_unicode(session)

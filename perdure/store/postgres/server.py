@@ -64,7 +64,7 @@ class Server:
             "search_path": f'"{self.schema}"',
             "application_name": f"'{self.schema}'",
             "default_transaction_isolation": "'read committed'",
-            "synchronous_commit": "off",
+            "synchronous_commit": "on",
             "idle_in_transaction_session_timeout": ABANDONED_SECONDS * 1000,
             # A little longer, so that whoever waits behind a frozen process gets through.
             "lock_timeout": (ABANDONED_SECONDS + 2) * 1000,
