@@ -1,16 +1,14 @@
-"""The call activity. It only waits: the batch itself belongs to the worker.
-
-So a batch is not lost with the attempt that began it. When that attempt was a local activity
-that took too long, or timed out while Temporal was away, the next one on this worker joins it.
-"""
+"""The call activity. It only waits, for a batch that it begins or joins."""
 
 import asyncio
+from weakref import WeakKeyDictionary
 
 from temporalio import activity
 
 from perdure.activities.batch import BatchRun
 from perdure.activities.failures import HandedOver
 from perdure.activities.liveness import running
+from perdure.activities.ongoing import Ongoing
 from perdure.activities.runtime import Runtime
 from perdure.core.control import Batch, Progress
 
@@ -21,36 +19,29 @@ _LOCAL_SECONDS = 0.2
 class ToolCalls:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._running: dict[tuple[str, ...], tuple[BatchRun, asyncio.Task[Progress]]] = {}
+        self.ongoing = Ongoing[Progress]()
+        self._runs: WeakKeyDictionary[asyncio.Task[Progress], BatchRun] = WeakKeyDictionary()
 
     async def run(self, batch: Batch) -> Progress:
         # The last id, because a run that resumes a batch lacks the calls that have finished.
         key = (batch.conversation.uid, batch.call_ids[-1])
-        joined = key in self._running
-        run, work = self._running.get(key) or self._begin(key, batch)
+        joined = self.ongoing.find(key)
+        work = joined or self._begin(key, batch)
         if activity.info().is_local:
             await asyncio.wait([work], timeout=_LOCAL_SECONDS)
             if not work.done():
                 return Progress("slow")
         else:
-            await self._wait(run, work)
+            await self._wait(self._runs[work], work)
         progress = work.result()
         # What a batch begun earlier says it waits for may have come since.
         return await self.run(batch) if joined and progress.state != "done" else progress
 
-    def _begin(self, key: tuple[str, ...], batch: Batch) -> tuple[BatchRun, asyncio.Task[Progress]]:
+    def _begin(self, key: tuple[str, str], batch: Batch) -> asyncio.Task[Progress]:
         run = BatchRun(self._runtime, batch)
-
-        async def advance() -> Progress:
-            try:
-                return await run.advance()
-            finally:
-                del self._running[key]
-
-        work = asyncio.create_task(advance())
-        work.add_done_callback(lambda done: done.cancelled() or done.exception())
-        self._running[key] = run, work
-        return run, work
+        work = self.ongoing.begin(key, run.advance())
+        self._runs[work] = run
+        return work
 
     async def _wait(self, run: BatchRun, work: asyncio.Task[Progress]) -> None:
         with running(activity.wait_for_worker_shutdown()) as stopping:
@@ -60,9 +51,3 @@ class ToolCalls:
                 work.cancel()
                 raise HandedOver
             await asyncio.wait([work], timeout=0.1)
-
-    def abandon(self) -> list[asyncio.Task[Progress]]:
-        unfinished = [work for _, work in self._running.values()]
-        for work in unfinished:
-            work.cancel()
-        return unfinished

@@ -21,12 +21,12 @@ from perdure.core.control import In, Out, Signature
 
 class Activities:
     def __init__(self, runtime: Runtime) -> None:
-        self._calls = ToolCalls(runtime)
+        self._calls, self._model = ToolCalls(runtime), ModelCalls(runtime)
         self._in_flight: set[asyncio.Task[Any]] = set()
         self._abandoned = False
         self.definitions = [
             self._define(control.LOAD, partial(standing.load, runtime)),
-            self._define(control.CALL_MODEL, ModelCalls(runtime).call, ends_the_turn=True),
+            self._define(control.CALL_MODEL, self._model.call, ends_the_turn=True),
             self._define(control.RUN_CALLS, self._calls.run, ends_the_turn=True),
             self._define(control.END_TURN, partial(standing.end_turn, runtime)),
             self._define(control.TEND, partial(tending.tend, runtime)),
@@ -41,13 +41,16 @@ class Activities:
     def abandon(self) -> None:
         """Drop everything in flight, for another worker to pick up."""
         self._abandoned = True
-        self._calls.abandon()
+        self._abandon_ongoing()
         for task in self._in_flight:
             task.cancel()
 
     async def aclose(self) -> None:
         """Once the worker has drained. What is left keeps its claim, for the next to find."""
-        await asyncio.gather(*self._calls.abandon(), return_exceptions=True)
+        await asyncio.gather(*self._abandon_ongoing(), return_exceptions=True)
+
+    def _abandon_ongoing(self) -> list[asyncio.Task[Any]]:
+        return [*self._calls.ongoing.abandon(), *self._model.ongoing.abandon()]
 
     def _define(
         self,

@@ -9,6 +9,7 @@ from perdure.activities.briefs import Briefs, FreshBrief
 from perdure.activities.drafts import LiveDraft
 from perdure.activities.failures import Superseded
 from perdure.activities.liveness import halt, running
+from perdure.activities.ongoing import Ongoing
 from perdure.activities.runtime import Runtime
 from perdure.agents.agent import Agent
 from perdure.core import limits
@@ -32,8 +33,14 @@ class ModelCalls:
         self._runtime = runtime
         self._briefs = Briefs(runtime)
         self._asking = Asking(runtime)
+        self.ongoing = Ongoing[Reply]()
 
     async def call(self, step: Step) -> Reply:
+        work = self.ongoing.find(step) or self.ongoing.begin(step, self._call_or_fail(step))
+        await asyncio.wait([work])
+        return work.result()
+
+    async def _call_or_fail(self, step: Step) -> Reply:
         try:
             return await self._call(step)
         except (InvalidConfig, InvalidMobpack) as problem:

@@ -1,4 +1,5 @@
 import pytest
+from temporalio.client import WorkflowFailureError
 
 from perdure.core.errors import ConversationNotFound
 from perdure.store.schema import OWNED_BY_A_CONVERSATION
@@ -63,7 +64,8 @@ async def test_a_late_completion_does_not_revive_a_destroyed_conversation(perdur
         start_signal="completion",
         start_signal_args=[{"task_id": "late", "kind": "external", "status": "success"}],
     )
-    await late.result()
+    with pytest.raises(WorkflowFailureError):
+        await late.result()
 
     with pytest.raises(ConversationNotFound):
         await conversation.status()

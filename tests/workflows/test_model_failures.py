@@ -1,11 +1,13 @@
+import asyncio
 from contextlib import aclosing
 
 import pytest
 
+from perdure.activities import definitions
 from perdure.core.errors import Conflict
 from perdure.surfaces.client import TurnFailed
-from perdure.testing import Gate, cut, drop, fail, reply
-from tests.support.stories import event_types, events_of, idle
+from perdure.testing import Gate, cut, drop, eventually, fail, reply
+from tests.support.stories import event_types, events_of, idle, workflow_of
 
 pytestmark = pytest.mark.usefixtures("both_run_lengths")
 
@@ -146,3 +148,27 @@ async def test_an_agent_that_a_deploy_removed_fails_the_turn_and_loses_no_messag
     await conversation.retry()
     await idle(conversation)
     assert model.requests[0].texts == ["Hi"]
+
+
+@pytest.mark.perdure(heartbeat_seconds=0.2)
+async def test_a_request_is_not_repeated_because_a_busy_worker_missed_heartbeats(
+    perdure, model, monkeypatch
+):
+    monkeypatch.setattr(definitions, "heartbeat", asyncio.Event().wait)
+    gate = Gate()
+    model.script(reply("Hel", gate, "lo"))
+    conversation = perdure.conversation()
+    await conversation.send("Hi")
+    handle = await workflow_of(perdure, conversation)
+
+    async def is_a_later_attempt():
+        return any(
+            a.attempt > 2 for a in (await handle.describe()).raw_description.pending_activities
+        )
+
+    await eventually(is_a_later_attempt)
+    monkeypatch.undo()
+    gate.open()
+    await idle(conversation)
+
+    assert (len(model.requests), (await conversation.messages())[-1].text) == (1, "Hello")
