@@ -49,9 +49,9 @@ def _add_points(points):
         made |= {type(owed).__name__ for log in logs for owed in log.owed}
         points.reach(f"{_doer()} committed {'+'.join(sorted(made)) or 'rows'}")
 
-    async def signal_then_reach(runtime, conversation, name, payload):
-        await signal(runtime, conversation, name, payload)
-        points.reach(f"{_doer()} signalled {name}")
+    async def signal_then_reach(runtime, conversation, owed):
+        await signal(runtime, conversation, owed)
+        points.reach(f"{_doer()} signalled {owed.name}")
 
     Store.edit, outbox._signal_with_start = edit_then_reach, signal_then_reach
 
