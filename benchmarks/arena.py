@@ -5,6 +5,7 @@ import json
 import os
 import re
 import secrets
+import signal
 import subprocess
 import sys
 from collections import defaultdict
@@ -85,6 +86,7 @@ class Contender:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
+                start_new_session=True,
             )
         self._reading = asyncio.create_task(self._read())
         await self._report("ready")
@@ -113,7 +115,7 @@ class Contender:
 
     async def kill(self) -> None:
         if hasattr(self, "_process") and self._process.returncode is None:
-            self._process.kill()
+            os.killpg(self._process.pid, signal.SIGKILL)
             await self._process.wait()
 
     def workflow_id(self, conversation: str) -> str:

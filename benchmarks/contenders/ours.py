@@ -1,14 +1,12 @@
-"""perdure as `perdure serve` runs it, with a client that streams each turn over HTTP."""
+"""perdure as `perdure serve` runs it. A client in a second process streams each turn over HTTP."""
 
 import asyncio
 import os
+import sys
 
 from harness import NAME, SCRATCH, VARIANT, take_orders, tool_body
 
 from perdure import Agent, connect, tool
-from perdure.agents.catalog import Catalog
-from perdure.settings.loading import load_settings
-from perdure.surfaces.server.running import running_server
 
 
 @tool(risk="read" if VARIANT == "read" else "external")
@@ -17,14 +15,24 @@ async def work(number: int) -> str:
     return await tool_body(number)
 
 
-async def main() -> None:
+async def serve() -> None:
+    from perdure.agents.catalog import Catalog
+    from perdure.settings.loading import load_settings
+    from perdure.surfaces.server.running import running_server
+
     environ = os.environ | {"PERDURE_HOME": str(SCRATCH)}
     settings = load_settings(SCRATCH, environ, mode="auto", project=NAME)
     catalog = Catalog.load(settings, agents=[Agent("worker", tools=[work])])
-    async with (
-        running_server(settings, catalog=catalog) as server,
-        connect(server.url, token=server.token) as client,
-    ):
+    async with running_server(settings, catalog=catalog) as server:
+        address = {"PERDURE_URL": server.url, "PERDURE_TOKEN": server.token}
+        client = await asyncio.create_subprocess_exec(
+            sys.executable, __file__, env=environ | address
+        )
+        await client.wait()
+
+
+async def drive() -> None:
+    async with connect() as client:
 
         async def turn(conversation: str, prompt: str | None) -> None:
             if prompt is not None:  # The worker picks up an open turn by itself.
@@ -33,4 +41,4 @@ async def main() -> None:
         await take_orders(turn)
 
 
-asyncio.run(main())
+asyncio.run(drive() if "PERDURE_URL" in os.environ else serve())

@@ -4,6 +4,8 @@ Hints say when to look and carry the deltas, but any of them can be lost. Events
 always read from the store, and a gap in the deltas is filled from the draft or the message.
 """
 
+import asyncio
+import time
 from collections.abc import AsyncGenerator, Iterator
 from typing import Literal
 
@@ -16,6 +18,7 @@ Part = Literal["text", "reasoning"]
 
 _PAGE = 100
 _LOOK_ANYWAY_SECONDS = 2
+_HANG_BACK_SECONDS = 0.05
 _EARLY_PIECES = 256
 
 
@@ -29,12 +32,13 @@ class Follower:
             view = await self._store.view(self._id)
             ref, self._deltas.live_after = view.conversation.ref, view.conversation.cursor
             hint: Hint | None = None
+            through = 0
             while True:
                 match hint:
-                    case Committed(cursor=through, halts=False) | Piece(after=through):
-                        looked = False
+                    case Committed(cursor=cursor, halts=False) | Piece(after=cursor):
+                        through, looked = max(through, cursor), False
                     case DraftSaved() if not self._deltas.is_behind(hint):
-                        through, looked = 0, False
+                        looked = False
                     case _:
                         view = await self._store.view(ref)
                         through, looked = view.conversation.cursor, True
@@ -47,7 +51,7 @@ class Follower:
                 if looked:
                     for delta in await self._from_draft(view):
                         yield delta
-                hint = await next_hint(hints, _LOOK_ANYWAY_SECONDS)
+                through, hint = await _next_worth_acting_on(hints)
 
     async def _read(self, view: View, through: int) -> AsyncGenerator[Event, None]:
         while page := await self._page(view, through):
@@ -71,6 +75,22 @@ class Follower:
             Piece(*place, "text", 0, draft.text),
         ]
         return [delta for piece in pieces for delta in self._deltas.add(piece)]
+
+
+async def _next_worth_acting_on(hints: asyncio.Queue[Hint]) -> tuple[int, Hint | None]:
+    """A hint, and the cursor of any commits that came just before it.
+
+    The writer of a commit in mid-turn has Temporal to tell next. A reader that hangs back for a
+    moment stays out of its way, and reads several commits at once. Deltas and endings never wait.
+    """
+    through, hint = 0, await next_hint(hints, _LOOK_ANYWAY_SECONDS)
+    until = time.monotonic() + _HANG_BACK_SECONDS
+    while isinstance(hint, Committed) and not hint.halts:
+        through = max(through, hint.cursor)
+        if (later := await next_hint(hints, until - time.monotonic())) is None:
+            break
+        hint = later
+    return through, hint
 
 
 class _Deltas:
