@@ -21,7 +21,12 @@ def _remove_claim():
 
 
 def _remove_deduplication():
-    inbox.is_repeat = _never
+    store = inbox.store
+
+    def store_under_a_new_id(log, entry):
+        return store(log, entry.but(id=f"{entry.id}#{log.conversation.last_input}"))
+
+    inbox.store = store_under_a_new_id
 
 
 def _remove_last_inbox_check():

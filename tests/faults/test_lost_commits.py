@@ -1,4 +1,4 @@
-"""A database that crashes loses its unsynced commits, which leaves the run ahead of the log."""
+"""A database that crashes loses its unsynced commits. Nothing that matters may be among them."""
 
 from contextlib import asynccontextmanager, suppress
 
