@@ -51,7 +51,7 @@ COLUMNS = {
     "effects": "times the effect ran",
 }
 ROUNDS = 12
-LONG_TURN_SECONDS = 120
+LONG_TURN_SECONDS = 75
 
 
 class Comparison:

@@ -1,6 +1,7 @@
 """`perdure run`."""
 
 import asyncio
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -117,8 +118,11 @@ async def _see_through(viewer: Viewer, text: str | None, uploads: list[Upload]) 
 
 
 async def _interrupt(viewer: Viewer) -> None:
-    """asyncio gave us the first Ctrl-C as a cancellation. A second ends the process at once."""
-    conversation = viewer.conversation
+    """asyncio gave us the first Ctrl-C as a cancellation. A second stops the waiting."""
+    conversation, task = viewer.conversation, asyncio.current_task()
+    assert task is not None
+    # asyncio would raise the second wherever the program happened to be, past any handler here.
+    asyncio.get_running_loop().add_signal_handler(signal.SIGINT, task.cancel)
     viewer.is_leaving = True
     viewer.display.scene.caption = "interrupting; Ctrl-C again leaves"
     try:
