@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, redirect_stdout
 from pathlib import Path
 
 from figures import table
@@ -41,7 +41,11 @@ def run(*measures: Callable[[Bench], Awaitable[list[Row]]]) -> None:
     ):
         try:
             for measure in chosen:
-                rows += asyncio.run(measure(Bench(Path(scratch), address)))
+                # The project prints its processes' logs as it closes, as a test would want.
+                with redirect_stdout(sys.stderr):
+                    measured = asyncio.run(measure(Bench(Path(scratch), address)))
+                    print(*measured, sep="\n", flush=True)
+                rows += measured
         finally:
             with_ratios = [[*row, row[1] / row[3]] for row in rows]
             print(table(["measure", "figure", "against", "figure", "ratio"], with_ratios))

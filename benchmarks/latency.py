@@ -153,6 +153,7 @@ async def delta(bench: Bench) -> list[Row]:
                 while (await anext(events)).type != "assistant_delta":
                     pass
                 times.append(1000 * (time.monotonic() - sent))
+        await next_event(conversation, "turn_end", after=0)
         return median(times)
 
     async with bench.project() as project:
