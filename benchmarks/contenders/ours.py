@@ -18,12 +18,14 @@ async def work(number: int) -> str:
 async def serve() -> None:
     from perdure.agents.catalog import Catalog
     from perdure.settings.loading import load_settings
+    from perdure.surfaces.server import collector
     from perdure.surfaces.server.running import running_server
 
     environ = os.environ | {"PERDURE_HOME": str(SCRATCH)}
     settings = load_settings(SCRATCH, environ, mode="auto", project=NAME)
     catalog = Catalog.load(settings, agents=[Agent("worker", tools=[work])])
     async with running_server(settings, catalog=catalog) as server:
+        collector.quieten_collector()
         address = {"PERDURE_URL": server.url, "PERDURE_TOKEN": server.token}
         client = await asyncio.create_subprocess_exec(
             sys.executable, __file__, env=environ | address

@@ -1,6 +1,7 @@
 """The call activity. It only waits, for a batch that it begins or joins."""
 
 import asyncio
+from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
 from temporalio import activity
@@ -10,10 +11,13 @@ from perdure.activities.failures import HandedOver
 from perdure.activities.liveness import running
 from perdure.activities.ongoing import Ongoing
 from perdure.activities.runtime import Runtime
-from perdure.core.control import Batch, Progress
+from perdure.core.calls import batches
+from perdure.core.control import Batch, CallRef, Progress, Ref
 
 # A local activity holds the workflow task, and with it every signal.
 _LOCAL_SECONDS = 0.2
+_RUNS_REMEMBERED = 1000
+_AHEAD_SECONDS = 5
 
 
 class ToolCalls:
@@ -21,13 +25,37 @@ class ToolCalls:
         self._runtime = runtime
         self.ongoing = Ongoing[Progress]()
         self._runs: WeakKeyDictionary[asyncio.Task[Progress], BatchRun] = WeakKeyDictionary()
+        self._held_here: dict[str | None, None] = {}
+        self._ahead: dict[tuple[str, str], asyncio.Task[Progress]] = {}
+
+    def note_held_here(self) -> None:
+        """Call it from a local activity, which shows that this worker holds the workflow's run."""
+        self._held_here[activity.info().workflow_run_id] = None
+        if len(self._held_here) > _RUNS_REMEMBERED:
+            del self._held_here[next(iter(self._held_here))]
+
+    def give_head_start(self, ref: Ref, calls: Sequence[CallRef]) -> None:
+        """Begin a reply's first reads while Temporal is still telling the workflow of them.
+
+        Its local activity then finds them under way or done. On another worker it would run them
+        again, so each head start needs fresh evidence that the run is held here.
+        """
+        first = batches(calls)[0] if calls else []
+        if not (first and all(call.read and call.quick for call in first)):
+            return
+        batch, run_id = Batch(ref, [call.id for call in first]), activity.info().workflow_run_id
+        if run_id in self._held_here and not self.ongoing.find(key := _key(batch)):
+            del self._held_here[run_id]
+            self._ahead[key] = self._begin(batch)
+            asyncio.get_running_loop().call_later(_AHEAD_SECONDS, self._ahead.pop, key, None)
 
     async def run(self, batch: Batch) -> Progress:
-        # The last id, because a run that resumes a batch lacks the calls that have finished.
-        key = (batch.conversation.uid, batch.call_ids[-1])
-        joined = self.ongoing.find(key)
-        work = joined or self._begin(key, batch)
-        if activity.info().is_local:
+        key = _key(batch)
+        joined = self._ahead.pop(key, None) or self.ongoing.find(key)
+        work = joined or self._begin(batch)
+        if work.done():
+            pass
+        elif activity.info().is_local:
             await asyncio.wait([work], timeout=_LOCAL_SECONDS)
             if not work.done():
                 return Progress("slow")
@@ -37,9 +65,9 @@ class ToolCalls:
         # What a batch begun earlier says it waits for may have come since.
         return await self.run(batch) if joined and progress.state != "done" else progress
 
-    def _begin(self, key: tuple[str, str], batch: Batch) -> asyncio.Task[Progress]:
+    def _begin(self, batch: Batch) -> asyncio.Task[Progress]:
         run = BatchRun(self._runtime, batch)
-        work = self.ongoing.begin(key, run.advance())
+        work = self.ongoing.begin(_key(batch), run.advance())
         self._runs[work] = run
         return work
 
@@ -51,3 +79,8 @@ class ToolCalls:
                 work.cancel()
                 raise HandedOver
             await asyncio.wait([work], timeout=0.1)
+
+
+def _key(batch: Batch) -> tuple[str, str]:
+    # The last id, because a run that resumes a batch lacks the calls that have finished.
+    return batch.conversation.uid, batch.call_ids[-1]

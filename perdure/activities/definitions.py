@@ -11,12 +11,13 @@ from temporalio import activity
 from perdure.activities import jobs, schedules, standing, tending
 from perdure.activities.calls import ToolCalls
 from perdure.activities.failures import HandedOver, classified
-from perdure.activities.liveness import heartbeat, running
+from perdure.activities.liveness import heartbeating
 from perdure.activities.model import ModelCalls
 from perdure.activities.runtime import Runtime
 from perdure.activities.webhooks import Webhooks
 from perdure.core import control
-from perdure.core.control import In, Out, Signature
+from perdure.core.control import In, Out, Reply, Signature, Step
+from perdure.core.payloads import from_plain, to_plain
 
 
 class Activities:
@@ -26,7 +27,7 @@ class Activities:
         self._abandoned = False
         self.definitions = [
             self._define(control.LOAD, partial(standing.load, runtime)),
-            self._define(control.CALL_MODEL, self._model.call, ends_the_turn=True),
+            self._define(control.CALL_MODEL, self._call_model, ends_the_turn=True),
             self._define(control.RUN_CALLS, self._calls.run, ends_the_turn=True),
             self._define(control.END_TURN, partial(standing.end_turn, runtime)),
             self._define(control.TEND, partial(tending.tend, runtime)),
@@ -52,6 +53,11 @@ class Activities:
     def _abandon_ongoing(self) -> list[asyncio.Task[Any]]:
         return [*self._calls.ongoing.abandon(), *self._model.ongoing.abandon()]
 
+    async def _call_model(self, step: Step) -> Reply:
+        reply = await self._model.call(step)
+        self._calls.give_head_start(step.conversation, reply.calls)
+        return reply
+
     def _define(
         self,
         signature: Signature[In, Out],
@@ -59,12 +65,12 @@ class Activities:
         *,
         ends_the_turn: bool = False,
     ) -> Callable[..., Any]:
-        async def run(argument: In) -> Out:
-            with classified(ends_the_turn=ends_the_turn), self._tracked(), running(heartbeat()):
-                return await body(argument)
+        async def run(argument: Any) -> Any:
+            if activity.info().is_local:
+                self._calls.note_held_here()
+            with classified(ends_the_turn=ends_the_turn), self._tracked(), heartbeating():
+                return to_plain(await body(from_plain(signature.argument, argument)))
 
-        # The SDK decodes an activity's argument by its annotation.
-        run.__annotations__ = {"argument": signature.argument, "return": signature.result}
         return activity.defn(name=signature.name)(run)
 
     @contextmanager

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from temporalio import activity
@@ -29,12 +30,25 @@ def running(work: Coroutine[Any, Any, T]) -> Iterator[asyncio.Task[T]]:
         task.cancel()
 
 
-async def heartbeat() -> None:
+@contextmanager
+def heartbeating() -> Iterator[None]:
     """On a timer rather than on progress, since models and commands can be silent for long."""
-    timeout = activity.info().heartbeat_timeout
-    while timeout:
-        await asyncio.sleep(timeout.total_seconds() / 4)
+    if not (timeout := activity.info().heartbeat_timeout):
+        yield
+        return
+    later = partial(asyncio.get_running_loop().call_later, timeout.total_seconds() / 4)
+    timer: asyncio.TimerHandle
+
+    def beat() -> None:
+        nonlocal timer
+        timer = later(beat)
         activity.heartbeat()
+
+    timer = later(beat)
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 @contextmanager

@@ -27,7 +27,8 @@ class Follower:
         self._store, self._id, self._cursor = store, conversation_id, after
         self._deltas = _Deltas(conversation_id)
 
-    async def events(self) -> AsyncGenerator[Event, None]:
+    async def pages(self) -> AsyncGenerator[list[Event], None]:
+        """What is known at one moment comes together, so that it can be sent in one write."""
         with self._store.hints.subscribe(self._id) as hints:
             view = await self._store.view(self._id)
             ref, self._deltas.live_after = view.conversation.ref, view.conversation.cursor
@@ -43,27 +44,21 @@ class Follower:
                         view = await self._store.view(ref)
                         through, looked = view.conversation.cursor, True
                 # No further than the hint, or a quick reply would overtake its own deltas.
-                async for event in self._read(view, through):
-                    yield event
-                if isinstance(hint, Piece):
-                    for delta in self._deltas.add(hint):
-                        yield delta
-                if looked:
-                    for delta in await self._from_draft(view):
-                        yield delta
+                while page := await self._page(view, through):
+                    yield page
+                if isinstance(hint, Piece) and (deltas := self._deltas.add(hint)):
+                    yield [*deltas]
+                if looked and (deltas := await self._from_draft(view)):
+                    yield [*deltas]
                 through, hint = await _next_worth_acting_on(hints)
 
-    async def _read(self, view: View, through: int) -> AsyncGenerator[Event, None]:
-        while page := await self._page(view, through):
-            for event in page:
-                for delta in self._deltas.before(event):
-                    yield delta
+    async def _page(self, view: View, through: int) -> list[Event]:
+        page: list[Event] = []
+        if (wanted := min(through - self._cursor, _PAGE)) > 0:
+            for event in await view.events(self._cursor, wanted):
+                page += [*self._deltas.before(event), event]
                 self._cursor = event.cursor
-                yield event
-
-    async def _page(self, view: View, through: int) -> list[LoggedEvent]:
-        wanted = min(through - self._cursor, _PAGE)
-        return await view.events(self._cursor, wanted) if wanted > 0 else []
+        return page
 
     async def _from_draft(self, view: View) -> list[Delta]:
         draft = await view.draft()
@@ -108,18 +103,20 @@ class _Deltas:
     def is_behind(self, saved: DraftSaved) -> bool:
         return (saved.request, saved.chars) > (self._request, sum(self._sent.values()))
 
-    def add(self, piece: Piece) -> Iterator[Delta]:
+    def add(self, piece: Piece) -> list[Delta]:
         if piece.after < self._closed_at or piece.request < self._request:
-            return  # From an attempt that was given up.
+            return []  # From an attempt that was given up.
         if piece.request > self._request:
             self._request = piece.request
             self._begin(piece.attempt)
         waiting, self._early = [piece, *self._early], []
+        deltas: list[Delta] = []
         for each in sorted(waiting, key=lambda each: each.offset):
             if each.offset > self._sent[each.part]:
                 self._early = [*self._early[-_EARLY_PIECES:], each]
             else:
-                yield from self._rest(each.part, each.text, each.offset, each.turn)
+                deltas += self._rest(each.part, each.text, each.offset, each.turn)
+        return deltas
 
     def before(self, event: LoggedEvent) -> Iterator[Delta]:
         """What must come ahead of this event for the deltas to add up to the message."""

@@ -51,9 +51,9 @@ class Reading:
         )
         return EventPage(events=tuple(found), cursor=found[-1].cursor if found else after)
 
-    def follow(self, conversation_id: str, after: int = 0) -> AsyncGenerator[Event, None]:
+    def follow(self, conversation_id: str, after: int = 0) -> AsyncGenerator[list[Event], None]:
         """Every event past the cursor, for ever, and the deltas of replies as they are made."""
-        return Follower(self._store, conversation_id, after).events()
+        return Follower(self._store, conversation_id, after).pages()
 
     async def place_of(self, conversation_id: str, message_id: str) -> int | None:
         """A cursor from which a reader sees this message admitted. None if it was never sent."""

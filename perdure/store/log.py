@@ -15,7 +15,7 @@ from perdure.core.status import AuditRow, Pending
 from perdure.core.tasks import Task
 from perdure.core.work import Work
 from perdure.store.database import Row, Statement, Transaction
-from perdure.store.view import View, read_conversation
+from perdure.store.view import View, conversation_body
 
 AnyMessage = TypeVar("AnyMessage", bound=Message)
 
@@ -61,8 +61,8 @@ class Edit:
     async def lock(self, conversation_id: str) -> "Log":
         """Lock a child before its parent, never after, so that no two edits can deadlock."""
         if conversation_id not in self.logs:
-            conversation = await read_conversation(self, conversation_id, self._row_lock)
-            self.logs[conversation_id] = Log(self, conversation)
+            body = await conversation_body(self, conversation_id, self._row_lock)
+            self.logs[conversation_id] = Log(self, Conversation.model_validate_json(body), body)
         return self.logs[conversation_id]
 
     async def lock_caller(self, root_id: str, call_id: str) -> "Log | None":
@@ -101,7 +101,7 @@ def _columns(conversation: Conversation) -> tuple[object, ...]:
 
 
 class Log(View):
-    def __init__(self, edit: Edit, conversation: Conversation) -> None:
+    def __init__(self, edit: Edit, conversation: Conversation, body: str = "") -> None:
         super().__init__(edit, conversation)
         self.edit = edit
         self.emitted: list[LoggedEvent] = []
@@ -110,7 +110,7 @@ class Log(View):
         self.owed: list[Signal] = []
         self.halts = False
         """Set it when the edit may mean that work in flight has to stop."""
-        self._as_found = conversation.model_dump_json()
+        self._as_found = body or conversation.model_dump_json()
 
     @property
     def turn(self) -> Turn:
@@ -255,7 +255,7 @@ class Log(View):
                 type(signal).__name__,
                 json.dumps(asdict(signal)),
             )
-        if self.conversation.model_dump_json() == self._as_found:
+        if not self.emitted and self.conversation.model_dump_json() == self._as_found:
             return False
         self.conversation.updated_at = now()
         self.edit.write(

@@ -51,9 +51,9 @@ class Peers:
         if self._socket is None:
             return
         with suppress(OSError):
-            for peer in self._folder.iterdir():
-                if peer.name != self._name:
-                    self._send(self._socket, hint, peer)
+            for name in os.listdir(self._folder):  # noqa: PTH208 - most often it has only ours
+                if name != self._name:
+                    self._send(self._socket, hint, self._folder / name)
 
     @staticmethod
     def _send(own: socket.socket, hint: str, peer: Path) -> None:

@@ -8,7 +8,7 @@ import asyncio
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -99,6 +99,7 @@ class Sqlite:
         self._writer = _Connection(path, self._reserve)
         self._reader = _Connection(path, self._reserve)
         self._writing = asyncio.Lock()
+        self._syncs: bool | None = None
         self._peers = Peers(path)
 
     @classmethod
@@ -108,12 +109,18 @@ class Sqlite:
         return database
 
     async def fetch(self, sql: str, *arguments: object) -> Sequence[Row]:
+        if not self._writing.locked():
+            # The writer's pages are still cached, while every commit empties the reader's cache.
+            with suppress(sqlite3.Error):  # The reader waits if it is busy, or else explains.
+                return self._writer.raw.execute(_dialect(sql), arguments).fetchall()
         return await self._reader.fetch(sql, *arguments)
 
     @asynccontextmanager
     async def transaction(self, *, durable: bool = False) -> AsyncIterator[Transaction]:
         async with self._writing:
-            await self._writer.fetch(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            if durable != self._syncs:
+                await self._writer.fetch(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                self._syncs = durable
             await self._writer.fetch("BEGIN IMMEDIATE")
             try:
                 yield self._writer

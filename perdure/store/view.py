@@ -18,7 +18,7 @@ def placeholders(values: Collection[object], first: int = 1) -> str:
     return ", ".join(f"${number}" for number in range(first, first + len(values)))
 
 
-async def read_conversation(reader: Reader, conversation_id: str, lock: str = "") -> Conversation:
+async def conversation_body(reader: Reader, conversation_id: str, lock: str = "") -> str:
     rows = await reader.fetch(
         f"SELECT body FROM conversations WHERE id = $1{lock}", conversation_id
     )
@@ -26,7 +26,11 @@ async def read_conversation(reader: Reader, conversation_id: str, lock: str = ""
         raise ConversationNotFound(
             f'no conversation "{conversation_id}"; `perdure ls` lists those there are'
         )
-    return Conversation.model_validate_json(rows[0][0])
+    return str(rows[0][0])
+
+
+async def read_conversation(reader: Reader, conversation_id: str) -> Conversation:
+    return Conversation.model_validate_json(await conversation_body(reader, conversation_id))
 
 
 class View:

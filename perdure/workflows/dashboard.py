@@ -18,6 +18,7 @@ class Dashboard:
         self._state: State = "running"
         self._doing = "starting"
         self._signals: dict[str, dict[str, str]] = {}
+        self._indexed: dict[str, str | None] = {}
 
     def show(self, state: State, doing: str, position: Position) -> None:
         self._state, self._doing, self._position, self._signals = state, doing, position, {}
@@ -79,6 +80,9 @@ class Dashboard:
             "PerdureRoot": self._options.root_id,
             "PerdureOutcome": self._position.outcome,
         }
+        if wanted == self._indexed:
+            return
+        self._indexed = wanted
         known = workflow.info().typed_search_attributes
         keyed = {SearchAttributeKey.for_keyword(name): value for name, value in wanted.items()}
         if changes := [key.value_set(v) for key, v in keyed.items() if v and known.get(key) != v]:

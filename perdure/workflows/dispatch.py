@@ -10,6 +10,7 @@ from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError,
 
 from perdure.core import limits
 from perdure.core.control import In, Out, Signature
+from perdure.core.payloads import from_plain, to_plain
 
 T = TypeVar("T")
 
@@ -25,19 +26,18 @@ _SECOND_CHANCE_SECONDS = 30
 
 async def local(signature: Signature[In, Out], argument: In, summary: str | None = None) -> Out:
     """Keep at most one of these in flight: several can replay out of order."""
-    result: Out = await workflow.execute_local_activity(
+    result = await workflow.execute_local_activity(
         signature.name,
-        argument,
-        result_type=signature.result,
+        to_plain(argument),
         start_to_close_timeout=timedelta(seconds=60),
         retry_policy=_UNTIL_IT_WORKS,
         local_retry_threshold=timedelta(seconds=2),
         summary=summary,
     )
-    return result
+    return from_plain(signature.result, result)
 
 
-def start(
+async def ordinary(
     signature: Signature[In, Out],
     argument: In,
     *,
@@ -45,12 +45,11 @@ def start(
     heartbeat_seconds: float | None = None,
     queue: str | None = None,
     pickup_seconds: float | None = None,
-) -> workflow.ActivityHandle[Out]:
+) -> Out:
     """One that heartbeats keeps its own time. Any other has a minute for each attempt."""
-    return workflow.start_activity(
+    result = await workflow.execute_activity(
         signature.name,
-        argument,
-        result_type=signature.result,
+        to_plain(argument),
         task_queue=queue,
         schedule_to_start_timeout=_duration(pickup_seconds),
         start_to_close_timeout=_duration(limits.LONGEST_WAIT_SECONDS if heartbeat_seconds else 60),
@@ -58,6 +57,7 @@ def start(
         retry_policy=_UNTIL_IT_WORKS,
         summary=summary,
     )
+    return from_plain(signature.result, result)
 
 
 async def on_host(attempt: Callable[[float], Awaitable[T]], host_seconds: float) -> T | None:

@@ -136,11 +136,13 @@ class Run:
                         yield status
                     await asyncio.wait([coming], timeout=_LOOK_SECONDS)
                     if coming.done():
-                        yield (event := coming.result())
+                        for event in (page := coming.result()):
+                            yield event
+                            if not isinstance(event, events.Delta):
+                                self._cursor = event.cursor
                         coming = asyncio.ensure_future(anext(following))
-                        if isinstance(event, events.Delta):
+                        if isinstance(page[-1], events.Delta):
                             continue
-                        self._cursor = event.cursor
                     if self._cursor >= status.cursor:
                         status = await self._service.conversations.status(self._id)
             finally:

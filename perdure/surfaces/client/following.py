@@ -61,6 +61,10 @@ async def stored_events(
             yield event
 
 
+def _is_an_answer(event: Event | UnknownEvent) -> bool:
+    return isinstance(event, events.AssistantMessageEvent) and not event.calls
+
+
 class Follower:
     """A stream can lose events and stay open, so silence proves nothing and status is polled.
 
@@ -86,6 +90,7 @@ class Follower:
         self._poke = asyncio.Event()
         self._stream_at = after
         self._shown: Status | None = None
+        self._ending_is_due = True
 
     async def updates(self) -> AsyncGenerator[Update]:
         if self._statuses:
@@ -163,6 +168,7 @@ class Follower:
                         await self._arrivals.put(event)
                         if not isinstance(event, Delta):
                             after = max(after, event.cursor)
+                        self._ending_is_due = _is_an_answer(event)
                         if isinstance(event, _CHANGES_STATUS) or not self._statuses:
                             self._poke.set()
             await asyncio.sleep(random.uniform(0.05, 0.2))
@@ -177,7 +183,8 @@ class Follower:
         pause = POLL_SECONDS
         while True:
             if await self._poked_within(pause):
-                pause = POLL_SECONDS
+                # Models and tools are often silent, and polls would only slow a busy server.
+                pause = POLL_SECONDS * (1 if self._ending_is_due else 8)
             else:
                 longest = IDLE_POLL_SECONDS * (1 if await self._poll() else 15)
                 pause = min(pause * 2, longest)

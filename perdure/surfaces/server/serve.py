@@ -20,6 +20,7 @@ from perdure.core.tokens import ADMIN_TOKEN_PREFIX, NAMED_TOKEN_PREFIX
 from perdure.settings.loading import variables
 from perdure.settings.schema import Settings
 from perdure.surfaces.server import fingerprint, registry
+from perdure.surfaces.server.collector import quieten_collector
 from perdure.surfaces.server.launch import OnProgress, end_servers
 from perdure.surfaces.server.logs import start_logging
 from perdure.surfaces.server.ports import listen_for
@@ -111,6 +112,7 @@ async def serve_holding(
         if worker:
             await stack.enter_async_context(run_worker(running.service.runtime))
         stack.callback(registration.withdraw)
+        quieten_collector()
         await until_signalled(
             _unused_for(settings.exit_seconds, running) if background else asyncio.Future()
         )
@@ -134,6 +136,7 @@ async def work(settings: Settings, *, on_progress: OnProgress | None = None) -> 
                 monitor = Monitor(runtime)
                 await stack.enter_async_context(monitor.listening_at(address))
             await stack.enter_async_context(run_worker(runtime))
+            quieten_collector()
             logger.info("working on %s", runtime.task_queue)
             with monitor.polling() if monitor else nullcontext():
                 await until_signalled(asyncio.Future())

@@ -84,6 +84,9 @@ async def get_attachment(
 
 
 async def _frames(service: Service, id: str, after: int) -> AsyncIterator[bytes]:
-    async with aclosing(service.reading.follow(id, after=after)) as events:
-        async for event in events:
-            yield frame(event.model_dump_json(), None if isinstance(event, Delta) else event.cursor)
+    async with aclosing(service.reading.follow(id, after=after)) as pages:
+        async for page in pages:
+            yield b"".join(
+                frame(event.model_dump_json(), None if isinstance(event, Delta) else event.cursor)
+                for event in page
+            )

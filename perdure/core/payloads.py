@@ -1,0 +1,25 @@
+"""Control values as plain data, which is how they are handed to Temporal's converter.
+
+It can carry dataclasses itself, but reads their type hints afresh for every value.
+"""
+
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+
+T = TypeVar("T")
+
+_ADAPTERS: dict[type, TypeAdapter[Any]] = {}
+
+
+def to_plain(value: object) -> Any:
+    return _adapter(type(value)).dump_python(value)
+
+
+def from_plain(shape: type[T], plain: object) -> T:
+    value: T = _adapter(shape).validate_python(plain)
+    return value
+
+
+def _adapter(shape: type) -> TypeAdapter[Any]:
+    return _ADAPTERS.get(shape) or _ADAPTERS.setdefault(shape, TypeAdapter(shape))
