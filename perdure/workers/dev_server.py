@@ -39,7 +39,7 @@ TUNING: dict[str, object] = {
 # Twice the throughput of the default journal, and every commit still reaches the disk.
 PRAGMAS = ("journal_mode=WAL", "synchronous=FULL")
 # Go's default of 100 spends an eighth of the server's time on collecting a small heap.
-GO_GC_PERCENT = "400"
+GO_GC_PERCENT = "300"
 
 
 @dataclass(frozen=True)

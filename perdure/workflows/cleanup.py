@@ -11,6 +11,6 @@ from perdure.workflows import dispatch
 class Cleanup:
     @workflow.run
     async def run(self, leftovers: Leftovers) -> None:
-        await dispatch.ordinary(
+        await dispatch.start(
             control.CLEAN_UP, leftovers, summary="stop jobs, remove files", queue=leftovers.queue
         )

@@ -1,5 +1,6 @@
 """How workflows start activities: the timeouts and retries, in one place."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from typing import TypeVar
@@ -37,7 +38,7 @@ async def local(signature: Signature[In, Out], argument: In, summary: str | None
     return from_plain(signature.result, result)
 
 
-async def ordinary(
+def start(
     signature: Signature[In, Out],
     argument: In,
     *,
@@ -45,9 +46,9 @@ async def ordinary(
     heartbeat_seconds: float | None = None,
     queue: str | None = None,
     pickup_seconds: float | None = None,
-) -> Out:
+) -> asyncio.Task[Out]:
     """One that heartbeats keeps its own time. Any other has a minute for each attempt."""
-    result = await workflow.execute_activity(
+    handle = workflow.start_activity(
         signature.name,
         to_plain(argument),
         task_queue=queue,
@@ -57,7 +58,11 @@ async def ordinary(
         retry_policy=_UNTIL_IT_WORKS,
         summary=summary,
     )
-    return from_plain(signature.result, result)
+
+    async def result() -> Out:
+        return from_plain(signature.result, await handle)
+
+    return asyncio.create_task(result())
 
 
 async def on_host(attempt: Callable[[float], Awaitable[T]], host_seconds: float) -> T | None:

@@ -24,11 +24,11 @@ class ShellJob:
         if not watching.done():
             await self._on_its_host(control.STOP_JOB, job)
         if not await watching:
-            await dispatch.ordinary(control.LOSE_JOB, job, summary="report the job as lost")
+            await dispatch.start(control.LOSE_JOB, job, summary="report the job as lost")
 
     async def _on_its_host(self, signature: Signature[JobRef, bool], job: JobRef) -> bool | None:
         return await dispatch.on_host(
-            lambda seconds: dispatch.ordinary(
+            lambda seconds: dispatch.start(
                 signature,
                 job,
                 summary=job.task_id,

@@ -13,4 +13,4 @@ class ScheduledMessage:
     async def run(self, firing: Firing) -> None:
         # Temporal ends the workflow id with the scheduled time, so each firing has its own.
         named = Firing(firing.schedule_id, workflow.info().workflow_id)
-        await dispatch.ordinary(control.FIRE_SCHEDULE, named, summary=firing.schedule_id)
+        await dispatch.start(control.FIRE_SCHEDULE, named, summary=firing.schedule_id)

@@ -1,9 +1,8 @@
 """The turn loop."""
 
 import asyncio
-from collections.abc import Coroutine
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, FailureError
@@ -77,7 +76,7 @@ class Turns:
         self.inbox.take()
         queue = self.position.model_queue
         self.show("running", f"waiting for the model{' or its rate limit' if queue else ''}")
-        activity = dispatch.ordinary(
+        handle = dispatch.start(
             control.CALL_MODEL,
             Step(self.ref, self.position.step),
             summary=self.position.model,
@@ -86,7 +85,7 @@ class Turns:
             pickup_seconds=self.options.host_seconds if queue else None,
         )
         try:
-            reply = await self._result(activity, _MODEL_GRACE_SECONDS)
+            reply = await self._result(handle, _MODEL_GRACE_SECONDS)
         except ActivityError as error:
             if not dispatch.was_not_picked_up(error):
                 raise
@@ -147,7 +146,7 @@ class Turns:
         self, batch: Batch, summary: str, queue: str | None = None, seconds: float | None = None
     ) -> Progress:
         heartbeat = self.options.heartbeat_seconds
-        activity = dispatch.ordinary(
+        handle = dispatch.start(
             control.RUN_CALLS,
             batch,
             summary=summary,
@@ -156,7 +155,7 @@ class Turns:
             pickup_seconds=seconds,
         )
         # Long enough for a lost attempt to be retried, since only that can stop its command.
-        return await self._result(activity, grace_seconds=2 * heartbeat + 2)
+        return await self._result(handle, grace_seconds=2 * heartbeat + 2)
 
     async def _await_news(self, news: int, progress: Progress, batch: list[CallRef]) -> None:
         call = next((call for call in batch if call.id == progress.asks), batch[0])
@@ -173,9 +172,8 @@ class Turns:
         if self.is_long:
             raise Renew
 
-    async def _result(self, activity: Coroutine[Any, Any, T], grace_seconds: float) -> T:
+    async def _result(self, handle: asyncio.Task[T], grace_seconds: float) -> T:
         """An activity sees an interrupt in the store and stops itself, if it is running at all."""
-        handle = asyncio.create_task(activity)
         await self.attendant.until(lambda: handle.done() or self.interrupted)
         if not await self.attendant.until(handle.done, grace_seconds, "stopping"):
             handle.add_done_callback(lambda done: done.cancelled() or done.exception())

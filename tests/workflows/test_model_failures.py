@@ -1,5 +1,4 @@
-import asyncio
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 
 import pytest
 
@@ -154,7 +153,7 @@ async def test_an_agent_that_a_deploy_removed_fails_the_turn_and_loses_no_messag
 async def test_a_request_is_not_repeated_because_a_busy_worker_missed_heartbeats(
     perdure, model, monkeypatch
 ):
-    monkeypatch.setattr(definitions, "heartbeat", asyncio.Event().wait)
+    monkeypatch.setattr(definitions, "heartbeating", nullcontext)
     gate = Gate()
     model.script(reply("Hel", gate, "lo"))
     conversation = perdure.conversation()
