@@ -141,17 +141,18 @@ async def wake(bench: Bench) -> list[Row]:
 
 async def delta(bench: Bench) -> list[Row]:
     async def time_deltas(project: Perdure) -> float:
-        gates, times = [Gate() for _ in range(100)], []
+        gates, times, heard = [Gate() for _ in range(100)], [], ""
         project.model.script(reply(*(part for gate in gates for part in (gate, "word "))))
         conversation = project.conversation(None)
         await conversation.send("Talk")
         async with aclosing(conversation.events()) as events:
-            for gate in gates:
+            for number, gate in enumerate(gates, 1):
                 await gate.reached()
                 sent = time.monotonic()
                 gate.open()
-                while (await anext(events)).type != "assistant_delta":
-                    pass
+                while heard.count("word") < number:
+                    if (event := await anext(events)).type == "assistant_delta":
+                        heard += event.text
                 times.append(1000 * (time.monotonic() - sent))
         await next_event(conversation, "turn_end", after=0)
         return median(times)

@@ -1,6 +1,6 @@
 """Many of everything, through real processes.
 
-uv run python benchmarks/scale.py [postgres] [idle] [streams] [approvals] [children]
+uv run python benchmarks/scale.py [postgres] [idle] [waiting] [streams] [approvals] [children]
 """
 
 import asyncio
@@ -18,6 +18,7 @@ from bench import Bench, Row, run
 
 from perdure.core.access import ADMIN
 from perdure.core.requests import Fork
+from perdure.settings.schema import FileSettings
 from perdure.surfaces.client import Client
 from perdure.testing import Perdure, call, eventually
 
@@ -65,28 +66,48 @@ async def postgres(bench: Bench) -> list[Row]:
 
 async def idle(bench: Bench) -> list[Row]:
     """A hundred have a real turn and close their runs. The rest are forks of one of those."""
-    async with bench.project(idle_seconds=0) as project:
+
+    async def fill(project: Perdure, size: int) -> float:
         await project.start(worker=False)
         worker = await project.spawn_worker()
         project.model.always("Hello")
-
-        async def reading() -> tuple[float, float]:
-            await in_tens(20, lambda number: project.conversation(f"c{number}").ask("Hi"))
-            times = []
-            for _ in range(50):
-                started = time.monotonic()
-                await project.client.conversations(limit=50)
-                times.append(1000 * (time.monotonic() - started))
-            return megabytes(worker.pid), median(times)
-
         await in_tens(100, lambda number: project.conversation(f"c{number}").ask("Hi"))
-        few = await reading()
-        await in_tens(9900, lambda _: project.service.snapshots.fork("c99", Fork(), ADMIN))
-        many = await reading()
+        await in_tens(size - 100, lambda _: project.service.snapshots.fork("c99", Fork(), ADMIN))
+        await in_tens(20, lambda number: project.conversation(f"c{number}").ask("Hi"))
+        return megabytes(worker.pid)
+
+    async def ms_to_list(project: Perdure) -> float:
+        started = time.monotonic()
+        await project.client.conversations(limit=50)
+        return 1000 * (time.monotonic() - started)
+
+    async with bench.project(idle_seconds=0) as many, bench.project(idle_seconds=0) as few:
+        memory = await fill(many, 10_000), await fill(few, 100)
+        pairs = [(await ms_to_list(many), await ms_to_list(few)) for _ in range(200)]
+    times = [median(each) for each in zip(*pairs, strict=True)]
     return [
-        ("worker MB with 10,000 idle conversations", many[0], "with 100", few[0]),
-        ("ms to list a page of 10,000", many[1], "of 100", few[1]),
+        ("worker MB with 10,000 idle conversations", memory[0], "with 100", memory[1]),
+        ("ms to list a page of 10,000", times[0], "of 100", times[1]),
     ]
+
+
+async def waiting(bench: Bench) -> list[Row]:
+    """An hour of waiting for a job, with the parent's checks on it brought close together."""
+    checks = int(3600 / FileSettings().reconcile_seconds)
+    async with bench.project(reconcile_seconds=1) as project:
+        await project.spawn_server()
+        project.model.script(call("bash", command="sleep 600", background=True), "Started")
+        lead = project.conversation()
+        await lead.ask("Go")
+        run = project.temporal.get_workflow_handle((await lead.status()).workflow_id)
+
+        async def rings() -> list[int]:
+            events = (await run.fetch_history()).events
+            fired = [e.event_id for e in events if e.HasField("timer_fired_event_attributes")]
+            return fired if len(fired) > checks else []
+
+        fired = await eventually(rings)
+    return [("events an hour while a job runs", fired[checks] - fired[0], "target", 50)]
 
 
 async def streams(bench: Bench) -> list[Row]:
@@ -126,8 +147,8 @@ async def approvals(bench: Bench) -> list[Row]:
             return not (await project.client.conversations(state="running", limit=1)).conversations
 
         await eventually(all_wait, timeout=600)
-        waiting = await project.client.conversations(state="waiting", limit=1000)
-        what = f"worker MB with {len(waiting.conversations):,} waiting for approval"
+        page = await project.client.conversations(state="waiting", limit=1000)
+        what = f"worker MB with {len(page.conversations):,} waiting for approval"
         return [(what, megabytes(worker.pid), "target", 300)]
 
 
@@ -154,4 +175,4 @@ async def children(bench: Bench) -> list[Row]:
 
 
 if __name__ == "__main__":
-    run(postgres, idle, streams, approvals, children)
+    run(postgres, idle, waiting, streams, approvals, children)

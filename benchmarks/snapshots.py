@@ -1,7 +1,7 @@
 """Export, import and fork at two sizes, and how quickly a bad pack is refused.
 
-Run it with `uv run python benchmarks/snapshots.py`. Times are this process's CPU seconds, which
-cover client and server, and which other work on the machine hardly changes.
+Run it with `uv run python benchmarks/snapshots.py`. Times are medians of this process's CPU
+seconds, which cover client and server. The two sizes take turns.
 """
 
 import asyncio
@@ -15,14 +15,17 @@ import zlib
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
 
 from perdure.core.errors import InvalidMobpack
 from perdure.packs.pack import read_pack
+from perdure.surfaces.server.collector import quieten_collector
 from perdure.testing import ScriptedModel
 from perdure.testing.project import Perdure
 from perdure.testing.temporal import session_temporal
 
 SIZES = (1_000, 10_000)
+ROUNDS = 7
 
 
 def snapshot_of(size: int) -> bytes:
@@ -43,37 +46,39 @@ def snapshot_of(size: int) -> bytes:
     return json.dumps(head | {"messages": messages}).encode()
 
 
-async def quickest(action: Callable[[], Awaitable[object]]) -> float:
-    times = []
-    for _ in range(3):
-        start = time.process_time()
-        await action()
-        times.append(time.process_time() - start)
-    return min(times)
+Action = Callable[[], Awaitable[object]]
 
 
-async def measure(project: Perdure, size: int) -> dict[str, float]:
-    conversation = project.conversation(
-        (await project.client.import_snapshot(snapshot_of(size))).id
-    )
+async def actions(project: Perdure, size: int) -> dict[str, Action]:
+    client = project.client
+    conversation = project.conversation((await client.import_snapshot(snapshot_of(size))).id)
     exported = await conversation.snapshot()
     return {
-        "export": await quickest(conversation.snapshot),
-        "import": await quickest(lambda: project.client.import_snapshot(exported)),
-        "fork": await quickest(conversation.fork),
+        "export": conversation.snapshot,
+        "import": lambda: client.import_snapshot(exported),
+        "fork": conversation.fork,
     }
+
+
+async def seconds(action: Action) -> float:
+    start = time.process_time()
+    await action()
+    return time.process_time() - start
 
 
 async def compare_sizes(root: Path, model: ScriptedModel, address: str) -> None:
     async with Perdure(root, model, address) as project:
         await project.start(worker=False)
-        small, large = [await measure(project, size) for size in SIZES]
-    for name in small:
-        ratio = large[name] / small[name] * SIZES[0] / SIZES[1]
-        print(
-            f"{name:<7}{small[name]:6.2f} s at {SIZES[0]:,} messages, {large[name]:6.2f} s at "
-            f"{SIZES[1]:,}: {ratio:.2f} times the cost per message"
-        )
+        quieten_collector()  # As a real server does.
+        both = [await actions(project, size) for size in SIZES]
+        for name in both[0]:
+            pairs = [[await seconds(each[name]) for each in both] for _ in range(ROUNDS)]
+            small, large = map(median, zip(*pairs, strict=True))
+            ratio = large / small * SIZES[0] / SIZES[1]
+            print(
+                f"{name:<7}{small:6.2f} s at {SIZES[0]:,} messages, {large:6.2f} s at "
+                f"{SIZES[1]:,}: {ratio:.2f} times the cost per message"
+            )
 
 
 def refuse_bombs() -> None:
