@@ -9,10 +9,10 @@ from typing import Any
 from temporalio import activity
 
 from perdure.activities import jobs, schedules, standing, tending
-from perdure.activities.calls import ToolCalls
+from perdure.activities.calls.activity import ToolCalls
 from perdure.activities.failures import HandedOver, classified
 from perdure.activities.liveness import heartbeating
-from perdure.activities.model import ModelCalls
+from perdure.activities.model.activity import ModelCalls
 from perdure.activities.runtime import Runtime
 from perdure.activities.webhooks import Webhooks
 from perdure.core import control

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Collection
 from pathlib import Path
 
-from perdure.activities.execution import Ready, execute
+from perdure.activities.calls.execution import Ready, execute
 from perdure.core.permissions import Intent, check
 from perdure.replay.divergence import diff
 from perdure.replay.member import Member

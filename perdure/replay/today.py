@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NoReturn
 
-from perdure.activities.briefs import compose_brief
+from perdure.activities.model.briefs import compose_brief
 from perdure.agents.agent import Agent
 from perdure.agents.catalog import Catalog
 from perdure.core.model import Brief

@@ -306,7 +306,7 @@ async def test_a_schema_that_is_not_one_is_refused(perdure):
 
 @pytest.mark.slow
 async def test_a_worker_keeps_only_as_many_prompts_as_fit_its_limit(perdure, model, monkeypatch):
-    monkeypatch.setattr("perdure.activities.prompts.KEPT_BYTES", 150_000)
+    monkeypatch.setattr("perdure.activities.model.prompts.KEPT_BYTES", 150_000)
     model.always("Noted")
     long = "kept " * 10_000
 

@@ -2,7 +2,7 @@ import pytest
 from temporalio import activity
 
 from perdure import tool
-from perdure.activities.calls import ToolCalls
+from perdure.activities.calls.activity import ToolCalls
 from perdure.core import control
 from perdure.testing import call
 from tests.support.stories import workflow_of

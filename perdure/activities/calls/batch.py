@@ -3,14 +3,14 @@
 import asyncio
 from dataclasses import replace
 
-from perdure.activities import execution, hosts, results
-from perdure.activities.briefs import offered_task_tools
-from perdure.activities.execution import Outcome, Ready
-from perdure.activities.gate import pass_gate
+from perdure.activities.calls import execution, hosts, results
+from perdure.activities.calls.execution import Outcome, Ready
+from perdure.activities.calls.gate import pass_gate
+from perdure.activities.calls.plans import Plan, plan_call
+from perdure.activities.calls.task_calls import TaskCall
 from perdure.activities.liveness import halt
-from perdure.activities.plans import Plan, plan_call
+from perdure.activities.model.briefs import offered_task_tools
 from perdure.activities.runtime import Runtime
-from perdure.activities.task_calls import TaskCall
 from perdure.core.calls import Call
 from perdure.core.control import Batch, Progress
 from perdure.core.conversation import Conversation

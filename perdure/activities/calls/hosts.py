@@ -4,7 +4,7 @@ Every call is first offered to the shared queue, where one machine gets eager di
 activities. A worker on the wrong host only answers with the right host's queue.
 """
 
-from perdure.activities.execution import Outcome
+from perdure.activities.calls.execution import Outcome
 from perdure.activities.runtime import Runtime
 from perdure.core.calls import Call
 from perdure.core.control import Progress, Ref

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 from temporalio import activity
 
-from perdure.activities.batch import BatchRun
+from perdure.activities.calls.batch import BatchRun
 from perdure.activities.failures import HandedOver
 from perdure.activities.liveness import running
 from perdure.activities.ongoing import Ongoing

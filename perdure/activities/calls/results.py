@@ -5,7 +5,7 @@ import hashlib
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from perdure.activities.execution import Outcome
+from perdure.activities.calls.execution import Outcome
 from perdure.activities.runtime import Runtime
 from perdure.core import limits
 from perdure.core.calls import Call

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from perdure.activities.execution import Outcome, Ready, failure
+from perdure.activities.calls.execution import Outcome, Ready, failure
 from perdure.activities.runtime import Runtime
 from perdure.core.calls import Call
 from perdure.core.control import Ref

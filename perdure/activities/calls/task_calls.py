@@ -6,9 +6,9 @@ from typing import assert_never
 
 from pydantic import ValidationError
 
-from perdure.activities import hosts
-from perdure.activities.delegation import delegate
-from perdure.activities.gate import deadline_in, seconds_until
+from perdure.activities.calls import hosts
+from perdure.activities.calls.delegation import delegate
+from perdure.activities.calls.gate import deadline_in, seconds_until
 from perdure.activities.runtime import Runtime
 from perdure.activities.tending import has_chores
 from perdure.core import limits, task_tools

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from perdure.activities.execution import Outcome, Ready
+from perdure.activities.calls.execution import Outcome, Ready
 from perdure.activities.runtime import Runtime
 from perdure.core.calls import Call
 from perdure.core.control import Progress

@@ -4,11 +4,11 @@ import asyncio
 import logging
 from dataclasses import replace
 
-from perdure.activities.asking import Answered, Asking, Occasion, Outcome, measured
-from perdure.activities.briefs import Briefs, FreshBrief
-from perdure.activities.drafts import LiveDraft
 from perdure.activities.failures import Superseded
 from perdure.activities.liveness import halt, running
+from perdure.activities.model.briefs import Briefs, FreshBrief
+from perdure.activities.model.drafts import LiveDraft
+from perdure.activities.model.request import Answered, Occasion, Outcome, Requester, measured
 from perdure.activities.ongoing import Ongoing
 from perdure.activities.runtime import Runtime
 from perdure.agents.agent import Agent
@@ -32,7 +32,7 @@ class ModelCalls:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._briefs = Briefs(runtime)
-        self._asking = Asking(runtime)
+        self._requester = Requester(runtime)
         self.ongoing = Ongoing[Reply]()
 
     async def call(self, step: Step) -> Reply:
@@ -73,7 +73,7 @@ class ModelCalls:
                 start = _new_request(log)
             occasion = await self._occasion(log.conversation, agent, fresh)
             asked_at = now()
-            outcome = await self._ask(occasion, start, halted)
+            outcome = await self._request(occasion, start, halted)
             requests = measured(occasion, outcome, asked_at)
 
         async with store.log(step.conversation) as log:
@@ -124,16 +124,16 @@ class ModelCalls:
         assert fresh, "only a compaction goes without a turn, and so without a pinned brief"
         return Occasion(conversation, agent, Brief.model_validate_json(fresh.data), fresh.digest)
 
-    async def _ask(
+    async def _request(
         self, occasion: Occasion, start: Draft, halted: asyncio.Task[None]
     ) -> Outcome | None:
         """None if it was halted first."""
         if halted.done():
             return None
         draft = LiveDraft(self._runtime.store, occasion.conversation.ref, start)
-        with running(self._asking.ask(occasion, draft)) as asking:
-            await asyncio.wait([asking, halted], return_when=asyncio.FIRST_COMPLETED)
-            outcome = asking.result() if asking.done() else None
+        with running(self._requester.request(occasion, draft)) as request:
+            await asyncio.wait([request, halted], return_when=asyncio.FIRST_COMPLETED)
+            outcome = request.result() if request.done() else None
         if not isinstance(outcome, Answered):
             await draft.save()
         return outcome

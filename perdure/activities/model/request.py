@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from perdure.activities.compaction import compact
-from perdure.activities.drafts import LiveDraft, Unwatched
 from perdure.activities.liveness import running
-from perdure.activities.prompts import Prompts
+from perdure.activities.model.compaction import compact
+from perdure.activities.model.drafts import LiveDraft, Unwatched
+from perdure.activities.model.prompts import Prompts
 from perdure.activities.runtime import Runtime
 from perdure.agents.agent import Agent
 from perdure.core.conversation import Conversation
@@ -59,12 +59,12 @@ def measured(
     return [replace(request, failure=outcome.kind if outcome else "interrupted")]
 
 
-class Asking:
+class Requester:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._prompts = Prompts(runtime)
 
-    async def ask(self, occasion: Occasion, draft: LiveDraft) -> Outcome:
+    async def request(self, occasion: Occasion, draft: LiveDraft) -> Outcome:
         model, agent = occasion.model, occasion.agent
         view = View(self._runtime.store.database, occasion.conversation)
         fit = Fit(await self._prompts.of(view, occasion.brief_digest), occasion.brief.tokens)

@@ -1,0 +1,1 @@
+"""The call activity: from a proposed call to its one result."""

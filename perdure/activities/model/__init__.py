@@ -1,0 +1,1 @@
+"""The model activity: briefs, prompts, compaction and the request itself."""
