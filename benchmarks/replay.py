@@ -17,6 +17,7 @@ from perdure.testing import Perdure, ScriptedModel, call
 from perdure.testing.temporal import session_temporal
 
 ITERATIONS = 100
+ROUNDS = 7
 CALLS = {
     "read_file": call("read_file", path="notes.txt"),
     "bash": call("bash", command="cat notes.txt"),
@@ -24,19 +25,20 @@ CALLS = {
 
 
 async def measure(perdure: Perdure, tool: str) -> None:
-    perdure.model.script(*[CALLS[tool]] * (ITERATIONS - 1), "Done.")
-    began = time.perf_counter()
-    await perdure.conversation(tool).ask("Go")
-    ran = time.perf_counter() - began
-    data = await perdure.record(tool)
+    """Runs and replays take turns, so that a change in the machine's speed falls on both."""
     replayer = Replayer(perdure.settings, perdure.service.runtime.catalog)
-    replays = []
-    for _ in range(5):
+    runs, replays = [], []
+    for number in range(ROUNDS):
+        perdure.model.script(*[CALLS[tool]] * (ITERATIONS - 1), "Done.")
+        began = time.perf_counter()
+        await perdure.conversation(f"{tool}-{number}").ask("Go")
+        runs.append(time.perf_counter() - began)
+        data = await perdure.record(f"{tool}-{number}")
         began = time.perf_counter()
         outcome = await replayer.replay(parse_recording(data, tool))
         replays.append(time.perf_counter() - began)
         assert outcome.divergence is None, outcome.divergence
-    replayed = statistics.median(replays)
+    ran, replayed = statistics.median(runs), statistics.median(replays)
     print(
         f"{ITERATIONS} iterations of {tool}: ran in {ran:.2f} s, replayed in {replayed:.2f} s, "
         f"ratio {replayed / ran:.3f}; the file is {len(data) / 1e6:.1f} MB"

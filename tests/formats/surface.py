@@ -18,6 +18,7 @@ from tests.support.commands import commands, flags
 
 MODULES = ("perdure", "perdure.surfaces.client", "perdure.testing")
 REQUIRES = " requires "
+_LITERAL = bool | int | float | str | None
 
 
 def surface():
@@ -48,6 +49,8 @@ def python_facts(place, value):
     if inspect.isfunction(value):
         yield from _signature(place, value)
     elif inspect.isclass(value):
+        if issubclass(value, BaseModel):
+            value.model_rebuild()  # Until its first use, a deferred model has no signature.
         if _is_ours(value.__init__, value) or issubclass(value, BaseModel):
             yield from _signature(place, value)
         for name, member in _members(value).items():
@@ -84,6 +87,8 @@ def _signature(place, function):
             yield f"{place} takes {each.name}="
         if each.default is each.empty:
             yield f"{place}{REQUIRES}{each.name}"
+        elif isinstance(each.default, _LITERAL):
+            yield f"{place} defaults {each.name} to {each.default!r}"
 
 
 def _command_line():
@@ -150,6 +155,8 @@ def _fields(place, schema, document, *, given=False, within=()):
         if reference in within:
             return
         within, schema = (*within, reference), _follow(reference, document)
+    if kind := schema.get("type"):
+        yield f"{place} is {kind}"
     for value in schema.get("enum", [schema["const"]] if "const" in schema else ()):
         yield f"{place} may be {value}"
     if given:

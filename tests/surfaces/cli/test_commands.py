@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from perdure.core.summarising import BRIEF
 from perdure.testing import Gate, call, eventually, reply
 from tests.support.stories import asked, idle, reaches
 
@@ -15,6 +16,38 @@ async def test_ls_is_the_same_by_either_path_and_a_title_stays_text(cli, perdure
     header, row = (await cli("ls")).out.splitlines()
     assert header.split()[:2] == ["ID", "STATE"]
     assert row.split()[:2] == ["one", "idle"] and row.endswith("  a [red]b")
+
+
+@pytest.mark.slow
+async def test_compact_shortens_the_prompt_and_not_the_transcript(cli, model, perdure):
+    model.script("The gist.", when=lambda request: request.system == BRIEF.system)
+    model.always("Noted.")
+    conversation = perdure.conversation("c")
+    for text in ("Alpha " * 500, "Beta"):
+        await conversation.ask(text)
+
+    assert (await cli("compact", "c")).code == 0
+    await model.received(3)
+    await conversation.ask("Gamma")
+
+    assert "The gist." in model.requests[-1].texts[0]
+    assert "Alpha " * 500 not in "".join(model.requests[-1].texts)
+    assert "Alpha" in (await cli("show", "c")).out
+
+
+@pytest.mark.slow
+async def test_ui_opens_the_conversations_workflow_unless_told_not_to(cli, perdure, tmp_path):
+    await perdure.restart(temporal_ui_url="http://localhost:8233")
+    await perdure.conversation("c").create()
+    browser, opened = tmp_path / "browser", tmp_path / "opened"
+    browser.write_text(f'#!/bin/sh\necho "$1" >> {opened}\n')
+    browser.chmod(0o755)
+
+    await cli("ui", "--no-open", BROWSER=str(browser))
+    link = (await cli("ui", "c", BROWSER=str(browser))).out
+
+    assert link.startswith("http://localhost:8233/namespaces/") and link.endswith("%2Fc\n")
+    assert opened.read_text() == link
 
 
 @pytest.mark.slow

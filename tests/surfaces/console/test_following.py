@@ -51,6 +51,30 @@ async def test_a_turn_ends_on_screen_though_the_stream_drops(model, proxy, conso
     await expect(console.replies).to_have_text(["The answer.", "Again"])
 
 
+async def test_a_file_attached_while_a_message_is_on_its_way_is_kept(
+    model, proxy, console, tmp_path
+):
+    model.script("First.", "Second.")
+    on_its_way = Gate()
+
+    async def hold(request, response):
+        if request.method == "POST":
+            await on_its_way.hold()
+
+    await console.open(url=proxy.url)
+    proxy.replaces = hold
+    await console.box.fill("One")
+    await console.box.press("Enter")
+    await on_its_way.reached()
+    await console.choose_file("Attach files", tmp_path / "notes.txt", b"Remember this")
+    on_its_way.open()
+    await expect(console.box).to_be_empty()
+    await expect(console.replies).to_have_text(["First."])
+    await console.say("Two")
+
+    assert "Remember this" in (await model.received(2)).last.text
+
+
 async def test_a_failed_or_stale_poll_never_means_idle(model, proxy, console):
     ending, first_status, polls = Gate(), [], []
     model.script(reply("So far", ending))

@@ -5,7 +5,7 @@ import { html } from "../html.js";
 import { useCell } from "../state/cell.js";
 import { useAction } from "../state/requests.js";
 import { checkFiles } from "../state/uploads.js";
-import { useLayoutEffect, useRef } from "../vendor/hooks.js";
+import { useLayoutEffect, useRef, useState } from "../vendor/hooks.js";
 import { Icon, IconButton, Problem } from "./parts.js";
 
 // On a touch screen Enter is the only way to a new line, and focus brings up the keyboard.
@@ -16,6 +16,8 @@ export function Composer({ draft, send, interrupt, placeholder }) {
   const [text, files] = [useCell(draft.text), useCell(draft.files)];
   const { run, busy, error } = useAction();
   const stopping = useAction();
+  // Apart from `run`, which would ignore a file that came while a message was on its way.
+  const [refusal, setRefusal] = useState(null);
   const [box, picker] = [useRef(null), useRef(null)];
   const isEmpty = !text.trim() && !files.length;
 
@@ -28,6 +30,7 @@ export function Composer({ draft, send, interrupt, placeholder }) {
   }, [text]);
 
   function submit(ifBusy) {
+    setRefusal(null);
     if (draft.text.value.trim() || files.length)
       run(() => draft.send((message) => send(message, ifBusy)));
     box.current.focus();
@@ -37,10 +40,13 @@ export function Composer({ draft, send, interrupt, placeholder }) {
     if (!more.length) return;
     event.preventDefault();
     const all = [...files, ...more];
-    run(() => {
+    try {
       checkFiles(all);
       draft.files.set(all);
-    });
+      setRefusal(null);
+    } catch (problem) {
+      setRefusal(problem);
+    }
     picker.current.value = "";
   }
 
@@ -59,7 +65,7 @@ export function Composer({ draft, send, interrupt, placeholder }) {
 
   const detach = (file) => draft.files.set(files.filter((other) => other !== file));
   return html`
-    <${Problem} error=${error ?? stopping.error} />
+    <${Problem} error=${refusal ?? error ?? stopping.error} />
     <div
       class="composer"
       aria-busy=${busy}

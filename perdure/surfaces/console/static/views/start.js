@@ -100,7 +100,7 @@ function PackPicker({ pack, setPack }) {
   return html`
     <p class="pack">
       <input ref=${picker} type="file" hidden onChange=${upload} />
-      <button aria-busy=${busy} onClick=${() => picker.current.click()}>
+      <button aria-busy=${busy} disabled=${busy} onClick=${() => picker.current.click()}>
         Start from a pack…
       </button>
     </p>
