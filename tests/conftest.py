@@ -1,5 +1,7 @@
 """Our additions to the fixtures that perdure's own pytest plugin provides."""
 
+import signal
+
 import pytest
 
 pytest_plugins = ["pytester"]
@@ -9,6 +11,13 @@ def pytest_addoption(parser):
     parser.addoption(
         "--postgres", action="store_true", help="give every project PostgreSQL in place of SQLite"
     )
+
+
+def pytest_configure():
+    # A shell starts a background job with SIGINT ignored, which the commands under test would
+    # inherit. A handler is not inherited.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, lambda *_: None)
 
 
 def pytest_generate_tests(metafunc):

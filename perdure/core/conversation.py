@@ -1,5 +1,6 @@
 """A conversation's row in the store: its definition, its counters and its open turn."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -56,6 +57,23 @@ class Origin(Record):
     call_id: str
 
 
+class Expected(Record):
+    """What a turn's messages demand of its answer."""
+
+    output_schema: Json | None = None
+    after_completion: bool = False
+    """The latest were all completions, so the model may say nothing."""
+
+    def given(self, messages: Sequence[UserMessage]) -> "Expected":
+        if not messages:
+            return self
+        schemas = [self.output_schema, *(message.output_schema for message in messages)]
+        return Expected(
+            output_schema=next((each for each in reversed(schemas) if each is not None), None),
+            after_completion=all(each.reason == "background_task_completion" for each in messages),
+        )
+
+
 class Turn(BaseModel):
     started_at: datetime = Field(default_factory=now)
     brief: str | None = None
@@ -76,8 +94,6 @@ class Turn(BaseModel):
     open_calls: list[CallRef] = Field(default_factory=list)
     awaits_task: bool = False
     blocked: str | None = None
-    after_completion: bool = False
-    output_schema: Json | None = None
     repairs: int = 0
     usage: Usage = Usage()
 
@@ -128,6 +144,8 @@ class Conversation(BaseModel):
     last_turn: LastTurn | None = None
     answer_position: int | None = None
     """Of the latest turn's latest reply."""
+    expected: Expected = Expected()
+    """Of the latest turn. Like its answer, it outlasts the turn, for a retry to go on with."""
     has_images: bool = False
     unanswered: bool = False
     """The transcript ends with something that the model has not replied to."""
@@ -144,6 +162,8 @@ class Conversation(BaseModel):
     wants_compaction: bool = False
     task_id: str | None = None
     """On a subagent: the parent's task that it is working on."""
+    report_position: int | None = None
+    """On a subagent: of its latest answer for that task. Later turns may have had none."""
     origin: Origin | None = None
     """On a subagent: where its latest turn came from, unless from a person."""
     queued: bool = False

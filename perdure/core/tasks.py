@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field, StringConstraints
+from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints
 
 from perdure.core.record import Record, Text, now
 
@@ -11,6 +11,8 @@ COMPLETION_PREFIX = "background-completed:"
 TaskKind = Literal["subagent", "shell", "external", "timer"]
 TaskEnding = Literal["success", "error", "aborted"]
 Name = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f]{1,256}$")]
+# Many senders write an empty string for a field that they lack.
+OptionalName = Annotated[Name | None, BeforeValidator(lambda given: None if given == "" else given)]
 
 
 class Completion(Record):
@@ -23,8 +25,8 @@ class Completion(Record):
     detail: Text | None = None
     output_path: Text | None = None
     reason: Text | None = None
-    subagent_id: Name | None = None
-    tool_call_id: Name | None = None
+    subagent_id: OptionalName = None
+    tool_call_id: OptionalName = None
 
     @property
     def id(self) -> str:

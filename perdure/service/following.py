@@ -17,6 +17,8 @@ from perdure.store.view import View
 Part = Literal["text", "reasoning"]
 
 _PAGE = 100
+# A reader that keeps up has this few to read, and is spared the query for their size.
+_UNWEIGHED = 8
 _LOOK_ANYWAY_SECONDS = 2
 _HANG_BACK_SECONDS = 0.05
 _EARLY_PIECES = 256
@@ -54,7 +56,10 @@ class Follower:
 
     async def _page(self, view: View, through: int) -> list[Event]:
         page: list[Event] = []
-        if (wanted := min(through - self._cursor, _PAGE)) > 0:
+        wanted = min(through - self._cursor, _PAGE)
+        if wanted > _UNWEIGHED:
+            wanted = await view.fitting("events", self._cursor, wanted)
+        if wanted > 0:
             for event in await view.events(self._cursor, wanted):
                 page += [*self._deltas.before(event), event]
                 self._cursor = event.cursor

@@ -82,6 +82,11 @@ class Inputs:
                 raise Busy(f'"{conversation_id}" is in a turn already; wait for it to end')
             if conversation.last_turn is None or conversation.last_turn.status == "completed":
                 raise Conflict(f'"{conversation_id}" has no unfinished turn; send it a message')
+            if (error := conversation.last_turn.error) and error.code == "invalid_output":
+                raise Conflict(
+                    f'"{conversation_id}" used up its repairs of an answer that fails '
+                    "output_schema; send the message again, perhaps to another model"
+                )
             inbox.accept(log, Input(id=f"#retry-{conversation.last_input}", kind="retry"))
 
     async def compact(self, conversation_id: str, actor: Actor) -> None:

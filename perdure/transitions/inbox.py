@@ -99,10 +99,7 @@ def admit(log: Log, entries: Iterable[Input]) -> list[UserMessage]:
         if entry.message:
             messages.append(log.append(entry.message))
             log.conversation.unanswered = True
-            if entry.message.output_schema is not None:
-                log.turn.output_schema = entry.message.output_schema
-    if messages:
-        log.turn.after_completion = all(message.simulated for message in messages)
+    log.conversation.expected = log.conversation.expected.given(messages)
     return messages
 
 

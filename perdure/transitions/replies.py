@@ -31,7 +31,7 @@ async def record_reply(
     conversation, turn = log.conversation, log.turn
     # This also locks the root, which keeps siblings from taking the same call id.
     await add_usage(log, reply.usage)
-    problem = judge(reply, after_completion=turn.after_completion)
+    problem = judge(reply, after_completion=conversation.expected.after_completion)
     proposed = [] if problem else await _read_calls(log, reply)
     private = Private(provider=model.partition(":")[0], data=reply.private)
     message = AssistantMessage(
@@ -52,7 +52,7 @@ async def record_reply(
         await turns.fail(log, problem)
         return
     if message.text.strip():
-        conversation.answer_position = message.position
+        conversation.answer_position = conversation.report_position = message.position
     conversation.unanswered = bool(proposed)
     for call in proposed:
         calls.propose(log, call)
@@ -97,11 +97,11 @@ def _reference(call: Call, brief: Brief, label: str) -> CallRef:
 
 
 async def _check_output(log: Log) -> None:
-    turn = log.turn
-    if turn.output_schema is None:
+    conversation, turn = log.conversation, log.turn
+    if (schema := conversation.expected.output_schema) is None:
         return None
     try:
-        parse_output(await turns.answer_text(log), turn.output_schema)
+        parse_output(await turns.answer_text(log), schema)
     except InvalidOutput as problem:
         if turn.repairs == limits.OUTPUT_REPAIRS:
             message = (
@@ -116,4 +116,4 @@ async def _check_output(log: Log) -> None:
         )
         repair = UserMessage(text=text, simulated=True, reason="output_repair")
         log.emit(MessageJoined(message=log.append(repair)))
-        log.conversation.unanswered, turn.after_completion = True, False
+        conversation.unanswered, conversation.expected = True, conversation.expected.given([repair])

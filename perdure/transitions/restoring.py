@@ -3,7 +3,7 @@
 from perdure.core import events
 from perdure.core.calls import Call
 from perdure.core.compaction import summary_in
-from perdure.core.conversation import Input
+from perdure.core.conversation import Expected, Input
 from perdure.core.messages import AssistantMessage, Message, Notice, UserMessage
 from perdure.core.snapshot import Snapshot, is_answered, retell
 from perdure.core.status import LastTurn, TurnError
@@ -61,6 +61,9 @@ def _add_event(log: Log, event: events.LoggedEvent) -> None:
             conversation.turn += 1
             if event.messages:
                 conversation.answer_position = None
+                conversation.expected = Expected().given(event.messages)
+        case events.MessageJoined():
+            conversation.expected = conversation.expected.given([event.message])
         case events.TurnEnd():
             conversation.last_turn = LastTurn(status=event.status)
         case events.Interrupted():

@@ -19,7 +19,7 @@ async def report_if_settled(log: Log) -> None:
     elif child.busy or (child.live_tasks and child.last_turn.status == "completed"):
         return
     child.task_id = None
-    await tasks.complete(parent, _ending(task, child.last_turn, await turns.answer_text(log)))
+    await tasks.complete(parent, _ending(task, child.last_turn, await turns.report_text(log)))
 
 
 def _ending(task: Task, outcome: LastTurn, answer: str) -> Completion:

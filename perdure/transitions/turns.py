@@ -3,7 +3,7 @@
 from perdure.core import events
 from perdure.core.calls import Call
 from perdure.core.control import InterruptStored, Reply
-from perdure.core.conversation import Turn
+from perdure.core.conversation import Expected, Turn
 from perdure.core.messages import AssistantMessage, Notice
 from perdure.core.notifications import sync_text
 from perdure.core.output import parse_output
@@ -43,6 +43,8 @@ async def admit(log: Log, through: int | None = None) -> None:
             conversation.origin = None
         if any(entry.message for entry in entries):
             conversation.answer_position = None
+        if all(entry.kind != "retry" for entry in entries):
+            conversation.expected = Expected()
         log.emit(events.TurnStart(messages=tuple(inbox.admit(log, entries))))
     else:
         inbox.admit(log, entries)
@@ -90,14 +92,21 @@ async def admit_and_fail(log: Log, error: TurnError) -> None:
 
 
 async def finish(log: Log, status: TurnEnding) -> None:
-    text, schema = await answer_text(log), log.turn.output_schema
+    text, schema = await answer_text(log), log.conversation.expected.output_schema
     output = parse_output(text, schema) if schema is not None and status == "completed" else None
     ending = events.TurnEnd(status=status, text=text, usage=log.turn.usage, output=output)
     _end(log, ending, LastTurn(status=status))
 
 
 async def answer_text(view: View) -> str:
-    position = view.conversation.answer_position
+    return await _text_at(view, view.conversation.answer_position)
+
+
+async def report_text(view: View) -> str:
+    return await _text_at(view, view.conversation.report_position)
+
+
+async def _text_at(view: View, position: int | None) -> str:
     return (await view.messages(position - 1, 1))[0].text if position else ""
 
 

@@ -6,13 +6,13 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from perdure.core.errors import InvalidConfig, InvalidRequest
+from perdure.core.errors import Conflict, InvalidConfig, InvalidRequest
 from perdure.core.prompt import Prompt
 from perdure.surfaces.client import TurnFailed
 from perdure.testing import Gate, call, fail, reply, think
 from tests.support.asking import APIS
 from tests.support.files import image, pdf, upload
-from tests.support.stories import idle, notices
+from tests.support.stories import emitted, idle, notices
 
 PRICES = {"input_usd_per_million": 1000, "output_usd_per_million": 2000}
 MODELS = {
@@ -296,6 +296,22 @@ async def test_repairs_are_bounded(perdure, model):
         await perdure.conversation().ask("Which order?", output=Order)
 
     assert (failed.value.code, len(model.requests)) == ("invalid_output", 4)
+    with pytest.raises(Conflict, match="send the message again"):
+        await perdure.conversation().retry()
+
+
+@pytest.mark.parametrize("in_a_fork", [False, True])
+async def test_a_retry_keeps_the_schema(perdure, model, in_a_fork):
+    model.script(fail(401, "Bad key"), "Seven", '{"id": 7, "items": []}')
+    conversation = perdure.conversation()
+    with pytest.raises(TurnFailed):
+        await conversation.ask("Which order?", output=Order)
+    if in_a_fork:
+        conversation = await conversation.fork()
+
+    await conversation.retry()
+
+    assert (await emitted(conversation, "turn_end")).output == {"id": 7, "items": []}
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from perdure.core.errors import ConversationNotFound, InvalidRequest, TooLarge
-from perdure.testing import Gate, call, eventually, reply
+from perdure.testing import Gate, call, eventually, fail, reply
 from tests.support.stories import (
     emitted,
     event_types,
@@ -169,3 +169,25 @@ async def test_a_bad_completion_is_refused_to_its_sender(perdure, conversation):
         await perdure.conversation("nobody").complete("build-1")
 
     assert await conversation.log() == []
+
+
+@pytest.mark.parametrize("call_id", [None, "", "call_7"])
+async def test_a_completion_s_id_is_made_of_its_kind_task_and_call(conversation, model, call_id):
+    model.script("Noted")
+
+    id = await conversation.complete("build-1", kind="shell", tool_call_id=call_id)
+    await idle(conversation)
+
+    assert id == f"background-completed:shell:build-1:{call_id or ''}"
+    assert [message.id for message in await notifications(conversation)] == [id]
+
+
+@pytest.mark.perdure(model_attempts=1)
+async def test_the_retry_of_a_completion_s_turn_may_say_nothing(conversation, model):
+    model.script(fail(500, "Down"), "")
+    await conversation.complete("build-1")
+    assert (await idle(conversation)).last_turn.status == "error"
+
+    await conversation.retry()
+
+    assert (await idle(conversation)).last_turn.status == "completed"

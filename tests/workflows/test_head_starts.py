@@ -1,11 +1,15 @@
+import asyncio
+import contextvars
+
 import pytest
 from temporalio import activity
 
 from perdure import tool
+from perdure.activities import definitions
 from perdure.activities.calls.activity import ToolCalls
 from perdure.core import control
-from perdure.testing import call
-from tests.support.stories import workflow_of
+from perdure.testing import Gate, call, eventually, reply
+from tests.support.stories import idle, results, workflow_of
 
 EARLY, ORDERED = control.CALL_MODEL.name, control.RUN_CALLS.name
 
@@ -47,3 +51,30 @@ async def test_other_calls_wait_for_the_workflow(perdure_project, model, options
 async def test_a_worker_that_may_not_hold_the_run_gives_none(perdure_project, model, monkeypatch):
     monkeypatch.setattr(ToolCalls, "note_held_here", lambda self: None)
     assert await begun_by(perdure_project, model, risk="read") == [ORDERED, ORDERED]
+
+
+async def test_a_draining_worker_leaves_the_workspace_to_the_next_host(
+    perdure_project, model, monkeypatch
+):
+    call_model, contexts = definitions.ModelCalls.call, []
+
+    async def watched(self, step):
+        contexts.append(contextvars.copy_context())
+        return await call_model(self, step)
+
+    monkeypatch.setattr(definitions.ModelCalls, "call", watched)
+    await perdure_project.start(host="north", drain_seconds=60, host_seconds=4, files={"a": "A"})
+    gate, read = Gate(), call("read_file", path="a")
+    model.script(reply("Look", gate, read), read, "Done")
+    conversation = perdure_project.conversation()
+    await conversation.send("Go")
+    await gate.reached()
+
+    stopping = asyncio.create_task(perdure_project.stop_worker())
+    await eventually(lambda: contexts[0].run(activity.is_worker_shutdown))
+    gate.open()
+    await stopping
+    await perdure_project.restart(host="south")
+    await idle(conversation)
+
+    assert [result.status for result in await results(conversation)] == ["ok", "ok"]

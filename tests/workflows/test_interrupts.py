@@ -68,15 +68,16 @@ async def test_an_interrupt_sent_while_no_worker_lives_still_stops_the_command(p
     assert [result.status for result in await results(conversation)] == ["interrupted"]
 
 
-async def test_a_coroutine_is_really_stopped_but_a_thread_is_unknown(perdure_project, model):
+@pytest.mark.parametrize("risk", ["read", "external"])
+async def test_a_coroutine_is_really_stopped_but_a_thread_is_unknown(perdure_project, model, risk):
     gate, entered, release = Gate(), threading.Event(), threading.Event()
 
-    @tool
+    @tool(risk=risk)
     async def waits() -> str:
         """Can be cancelled."""
         await gate.hold()
 
-    @tool
+    @tool(risk=risk)
     def blocks() -> str:
         """Cannot."""
         entered.set()

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from perdure import Agent
-from perdure.testing import Gate, call, fail, reply
+from perdure.testing import Gate, call, eventually, fail, reply
 from tests.support.stories import (
     asked,
     emitted,
@@ -58,7 +58,9 @@ async def test_a_subagent_that_ends_after_its_parent_went_idle_wakes_it_once(per
 async def test_a_subagent_is_a_conversation_with_its_own_agent_s_model_and_tools(
     perdure_project, model
 ):
-    reader = Agent("reader", instructions="Only read.", model="chat:small", tools=["read_file"])
+    reader = Agent(
+        "reader", instructions="Only read.", model="chat:small", variant="low", tools=["read_file"]
+    )
     await perdure_project.start(agents=[reader])
     model.script(
         [delegate(agent="reader", sync=True), delegate("Other", sync=True)], "OK", when=LEAD
@@ -72,6 +74,7 @@ async def test_a_subagent_is_a_conversation_with_its_own_agent_s_model_and_tools
     _, by_reader, by_general, _ = model.requests
     assert (by_reader.model, by_reader.tools, by_reader.texts) == ("small", ["read_file"], [CHILD])
     assert "Only read." in by_reader.system
+    assert [each.body.get("reasoning_effort") for each in (by_reader, by_general)] == ["low", None]
     assert "bash" in by_general.tools
     assert "background_task" not in by_general.tools
     children = (await perdure_project.client.conversations(parent_id=lead.id)).conversations
@@ -328,3 +331,32 @@ async def test_a_parent_that_wakes_and_says_nothing_sleeps_until_the_next_ending
     status = await settled(lead)
 
     assert (status.turn, model.unused) == (3, [])
+
+
+@pytest.mark.perdure(mode="auto")
+async def test_a_subagent_s_answer_outlasts_a_wake_in_which_it_says_nothing(perdure, model):
+    job = call("bash", command=until_file("go"), background=True)
+    model.script(job, "It is 42.", "", when=CHILD)
+    model.script(delegate(sync=True), "OK", when=LEAD)
+    lead = perdure.conversation()
+    await lead.send(LEAD)
+    (task,) = await eventually(lead.tasks)
+    await emitted(perdure.conversation(task.subagent_id), "turn_end")
+
+    (perdure.workspace / "go").touch()
+    await settled(lead)
+
+    assert "It is 42." in (await results(lead))[0].text
+
+
+@pytest.mark.slow
+@pytest.mark.perdure(subagent_depth=2)
+async def test_a_setting_lets_a_subagent_delegate_one_level_further(perdure, model):
+    model.script(delegate(sync=True), "Top", when=LEAD)
+    model.script(delegate("Dig", sync=True), "Middle", when=CHILD)
+    model.script("Bottom", when="Dig")
+
+    await perdure.conversation().ask(LEAD)
+
+    may_delegate = {each.texts[0]: "background_task" in each.tools for each in model.requests}
+    assert may_delegate == {LEAD: True, CHILD: True, "Dig": False}

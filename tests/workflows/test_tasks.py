@@ -297,3 +297,21 @@ async def test_a_question_can_expire(perdure_project, model):
 
     assert "expired" in model.requests[1].last.text
     assert (await conversation.status()).pending == ()
+
+
+@pytest.mark.perdure(mode="auto")
+async def test_cancelling_one_task_by_its_id_leaves_the_other(perdure, model):
+    jobs = [call("bash", command=f"echo $$ > {name}; sleep 600", background=True) for name in "ab"]
+    model.script(jobs, "Started")
+    conversation = perdure.conversation()
+    await conversation.ask("Start")
+    first, second = [await pid_in(perdure.workspace / name) for name in "ab"]
+    (task,) = [each for each in await conversation.tasks() if each.call_id == "call_1"]
+    model.script(call("background_cancel", task_id=task.task_id))
+    model.always("Stopped")
+
+    await conversation.ask("Stop the first")
+
+    assert "1 task" in (await results(conversation))[-1].text
+    await eventually(lambda: not is_running(first))
+    assert is_running(second)

@@ -43,6 +43,8 @@ class ToolCalls:
         first = batches(calls)[0] if calls else []
         if not (first and all(call.read and call.quick for call in first)):
             return
+        if activity.is_worker_shutdown():
+            return  # It would tie the workspace to a host that is leaving.
         batch, run_id = Batch(ref, [call.id for call in first]), activity.info().workflow_run_id
         if run_id in self._held_here and not self.ongoing.find(key := _key(batch)):
             del self._held_here[run_id]

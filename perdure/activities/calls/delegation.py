@@ -46,6 +46,7 @@ async def delegate(
         prompt = UserMessage(id=task.task_id, text=request.prompt, author=f"agent:{parent.agent}")
         inbox.store(child, Input(id=prompt.id, kind="message", message=prompt))
         child.conversation.task_id, child.conversation.queued = task.task_id, True
+        child.conversation.report_position = None
         child.conversation.origin = Origin(root_turn=log.conversation.root_turn, call_id=call_id)
         if request.sync:
             log.put_call(call.but(task_id=task.task_id))

@@ -85,7 +85,7 @@ async def stop(ready: Ready, *, really_stopped: bool = False) -> Outcome:
     if ready.tool.reattaches:
         output = await ready.tool.stop(ready.context)
         return Outcome("interrupted", f"{stopped}\nOutput so far:\n{output}" if output else stopped)
-    if really_stopped or ready.tool.spec.risk == "read":
+    if really_stopped:
         return Outcome("interrupted", stopped)
     why = "the turn was interrupted, and the call could not be stopped"
     return Outcome("unknown", MAY_HAVE_RUN.format(why=why))

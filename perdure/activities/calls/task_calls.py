@@ -135,7 +135,7 @@ class TaskCall:
             # Read and not locked, since a parent never locks its child.
             child = View(log.edit, await read_conversation(log.edit, task.subagent_id))
             draft = await child.draft()
-            said = draft.text if draft else await turns.answer_text(child)
+            said = draft.text if draft else await turns.report_text(child)
             return said[-_OUTPUT_SO_FAR_CHARS:] if task.phase != "queued" else ""
         if task.kind == "shell":
             folder = self._runtime.call_folder(log.conversation.ref, task.call_id)

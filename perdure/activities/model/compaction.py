@@ -96,5 +96,5 @@ async def _summary(view: View, fit: Fit, progress: Summarising) -> Summary:
         made_after=prompt.position,
         said=choose_quotes([*prompt.summary.said, *said], progress.window),
         tasks=tuple(tasks),
-        output_schema=turn.output_schema if turn else None,
+        output_schema=view.conversation.expected.output_schema if turn else None,
     )

@@ -17,6 +17,7 @@ from perdure.surfaces.client.transport import Transport
 
 POLL_SECONDS = 0.25
 IDLE_POLL_SECONDS = 2.0
+LONGEST_POLL_SECONDS = 30.0
 POLL_TIMEOUT_SECONDS = 5.0
 
 Update = Event | UnknownEvent | Status
@@ -61,10 +62,6 @@ async def stored_events(
             yield event
 
 
-def _is_an_answer(event: Event | UnknownEvent) -> bool:
-    return isinstance(event, events.AssistantMessageEvent) and not event.calls
-
-
 class Follower:
     """A stream can lose events and stay open, so silence proves nothing and status is polled.
 
@@ -90,7 +87,6 @@ class Follower:
         self._poke = asyncio.Event()
         self._stream_at = after
         self._shown: Status | None = None
-        self._ending_is_due = True
 
     async def updates(self) -> AsyncGenerator[Update]:
         if self._statuses:
@@ -168,7 +164,6 @@ class Follower:
                         await self._arrivals.put(event)
                         if not isinstance(event, Delta):
                             after = max(after, event.cursor)
-                        self._ending_is_due = _is_an_answer(event)
                         if isinstance(event, _CHANGES_STATUS) or not self._statuses:
                             self._poke.set()
             await asyncio.sleep(random.uniform(0.05, 0.2))
@@ -182,12 +177,10 @@ class Follower:
     async def _poll_when_quiet(self) -> None:
         pause = POLL_SECONDS
         while True:
-            if await self._poked_within(pause):
-                # Models and tools are often silent, and polls would only slow a busy server.
-                pause = POLL_SECONDS * (1 if self._ending_is_due else 8)
+            if await self._poked_within(pause) or await self._poll():
+                pause = POLL_SECONDS
             else:
-                longest = IDLE_POLL_SECONDS * (1 if await self._poll() else 15)
-                pause = min(pause * 2, longest)
+                pause = min(pause * 2, LONGEST_POLL_SECONDS)
 
     async def _poked_within(self, seconds: float) -> bool:
         with suppress(TimeoutError):

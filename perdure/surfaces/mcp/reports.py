@@ -4,13 +4,13 @@ from typing import Any
 
 from perdure.core import limits
 from perdure.core.calls import summary
-from perdure.core.messages import AssistantMessage, Message, ToolMessage
+from perdure.core.messages import AssistantMessage, Message, ToolMessage, UserMessage
 from perdure.core.status import Pending, Status
 from perdure.core.text import head_and_tail
 from perdure.surfaces.mcp.backend import Backend
 
 Report = dict[str, Any]
-_RECENT_MESSAGES = 10
+_RECENT_MESSAGES = 200
 
 
 async def report(backend: Backend, status: Status) -> Report:
@@ -62,11 +62,14 @@ async def activity(backend: Backend, status: Status) -> str:
 
 
 async def _answer(backend: Backend, status: Status) -> str | None:
+    """The last thing said since the host's message. A completion's turn may have said nothing."""
     page = await backend.messages(status.id, "end", _RECENT_MESSAGES)
     for message in reversed(page.messages):
-        if isinstance(message, AssistantMessage) and message.turn == status.turn:
-            text = head_and_tail(message.text, limits.MCP_RESULT_CHARS)
-            return None if message.partial else text
+        match message:
+            case UserMessage(simulated=False) | AssistantMessage(partial=True):
+                break
+            case AssistantMessage() if message.text.strip():
+                return head_and_tail(message.text, limits.MCP_RESULT_CHARS)
     return None
 
 

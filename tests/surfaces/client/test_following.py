@@ -150,6 +150,22 @@ async def test_ask_returns_although_the_stream_never_says_that_the_turn_ended(
     assert (await asking).text == "done"
 
 
+async def test_a_quiet_turn_is_polled_at_a_steady_pace(model, proxied, monkeypatch):
+    wait, pauses = following.Follower._poked_within, []
+
+    def note_and_hurry(follower, seconds):
+        pauses.append(seconds)
+        return wait(follower, seconds / 25)
+
+    monkeypatch.setattr(following.Follower, "_poked_within", note_and_hurry)
+    model.script(reply("one", Gate()))
+    await proxied.send("go")
+    async with watching(proxied.events()):
+        await eventually(lambda: len(pauses) > 20)
+
+    assert set(pauses) == {0.25}
+
+
 async def test_a_hole_in_the_stream_is_filled_in_order(model, proxy, proxied, monkeypatch):
     monkeypatch.setattr(following, "POLL_SECONDS", 3600)
     model.script(call("list_files"), "done")

@@ -138,3 +138,18 @@ async def test_one_process_holds_five_hundred_streams_and_each_gets_everything(
         await connected.wait()
         await perdure.conversation().send("count")
     assert [reader.result() for reader in readers] == [("one two", [1, 2, 3])] * 500
+
+
+async def test_a_reader_that_catches_up_is_sent_a_little_at_a_time(perdure, model, monkeypatch):
+    await fill_the_log(perdure, model)
+    pause, buffered = listener._Connection.pause_writing, []
+
+    def note_and_pause(connection):
+        buffered.append(connection.transport.get_write_buffer_size())
+        pause(connection)
+
+    monkeypatch.setattr(listener._Connection, "pause_writing", note_and_pause)
+    with stalled_reader(perdure):
+        await eventually(lambda: buffered)
+
+    assert buffered[0] < 1.5 * limits.MESSAGE_BYTES

@@ -130,3 +130,13 @@ async def test_an_untrusted_folder_lists_its_tools_and_starts_nothing(tmp_path):
     assert find_server(Project(tmp_path, environ), environ) is None
     assert "auto" in (await Shell(tmp_path, environ)("trust")).err
     assert untrusted(load_settings(tmp_path, environ)) == []
+
+
+async def test_an_answer_outlasts_a_wake_in_which_nothing_is_said(perdure, model):
+    model.script("It is 42.", "")
+    conversation = perdure.conversation()
+    await conversation.ask("Go")
+    await conversation.complete("job")
+
+    async with http_host(perdure.url, perdure.token) as host:
+        assert (await host("wait", conversation_id="test"))["answer"] == "It is 42."

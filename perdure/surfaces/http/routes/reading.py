@@ -17,6 +17,7 @@ from perdure.surfaces.http.streams import frame
 router = v1_router("reading", "/conversations/{id}")
 
 _BYTES = "application/octet-stream"
+_WRITE_BYTES = 64 * limits.KIB
 # An attachment is anyone's bytes, served from the console's origin. It must never be a page.
 _INERT = {
     "content-disposition": "attachment",
@@ -86,7 +87,11 @@ async def get_attachment(
 async def _frames(service: Service, id: str, after: int) -> AsyncIterator[bytes]:
     async with aclosing(service.reading.follow(id, after=after)) as pages:
         async for page in pages:
-            yield b"".join(
-                frame(event.model_dump_json(), None if isinstance(event, Delta) else event.cursor)
-                for event in page
-            )
+            unsent = b""
+            for event in page:
+                cursor = None if isinstance(event, Delta) else event.cursor
+                unsent += frame(event.model_dump_json(), cursor)
+                # A write is buffered whole, however slow its reader is.
+                if len(unsent) >= _WRITE_BYTES or event is page[-1]:
+                    yield unsent
+                    unsent = b""
