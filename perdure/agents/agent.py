@@ -62,6 +62,11 @@ class Agent:
         alone = isinstance(given, str) or callable(given)
         tools = []
         for tool in [given] if alone else self.tools:
+            if isinstance(tool, Agent):
+                raise InvalidConfig(
+                    f'agent "{self.name}" lists the agent "{tool.name}" as a tool; '
+                    'list "background_*", which lets it start any agent as a subagent'
+                )
             if not isinstance(tool, Tool | str):
                 raise InvalidConfig(
                     f'agent "{self.name}" lists {getattr(tool, "__name__", tool)!r} as a tool; '

@@ -23,6 +23,9 @@ _LITTER = re.compile(
     r"(^|/)(\._[^/]*|\.DS_Store|__MACOSX|Thumbs\.db|desktop\.ini|\.git|\.env|\.venv"
     r"|[^/]*\.mobpack)(/|$)"
 )
+# As `perdure pack sign`, openssl and ssh-keygen write them.
+_PRIVATE_KEY = re.compile(rb"\s*([0-9a-fA-F]{64}\s*\Z|-----BEGIN [A-Z ]*PRIVATE KEY)")
+_PUBLIC_SUFFIXES = (".pub", ".sha256")
 
 
 def read_archive(data: bytes) -> Files:
@@ -126,4 +129,10 @@ def _walk(root: Path) -> Iterator[tuple[str, bytes | None]]:
                 body = read_head(path, min(room, entry.stat().st_size))
                 if (room := room - len(body)) < 0:
                     raise refusal(name, f"takes the pack past {SIZE_LIMIT}")
+                if _PRIVATE_KEY.match(body) and not name.endswith(_PUBLIC_SUFFIXES):
+                    raise refusal(
+                        name,
+                        "looks like a private key; move it out of the pack's folder, or end its "
+                        f"name with {' or '.join(_PUBLIC_SUFFIXES)} if it is public",
+                    )
                 yield name, body

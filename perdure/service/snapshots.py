@@ -80,7 +80,7 @@ class Snapshots:
         if last is not None and not (messages and messages[-1].id == last):
             raise InvalidRequest(
                 f'"{source.id}" has no message with the id "{one_line(last, 80)}"; '
-                f"`perdure show {source.id} --json` gives the ids"
+                f"`perdure show {source.id} --json` gives the ids; in a shell, quote one with a #"
             )
         closed = with_calls_closed(messages)
         return Snapshot(

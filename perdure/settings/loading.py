@@ -100,7 +100,8 @@ def _refuse_strays(document: dict[str, Any]) -> None:
             if isinstance(table, dict) and _is_table(model):
                 for key in sorted(table.keys() & variables().values() - model.model_fields.keys()):
                     raise DocumentError(
-                        f"{key} does not belong under [{section}]; move it above the first [table]"
+                        f"{key} does not belong under [{section}]; move it above the first "
+                        "[table], where it holds for the whole project"
                     )
 
 

@@ -24,6 +24,7 @@ from perdure.settings.schema import Settings
 from perdure.settings.trust import trust
 from perdure.surfaces.client import Client, Conversation
 from perdure.surfaces.server.running import Running, running_server
+from perdure.testing.conversation import UnattendedConversation
 from perdure.testing.leftovers import end_jobs, end_workflows
 from perdure.testing.model import ScriptedModel
 from perdure.testing.process import Process
@@ -131,7 +132,7 @@ class Perdure:
         return self._running.service
 
     def conversation(self, id: str | None = "test", **definition: Any) -> Conversation:
-        return self.client.conversation(id, **definition)
+        return UnattendedConversation.like(self.client.conversation(id, **definition))
 
     async def start(self, *, worker: bool = True, **options: Any) -> None:
         """Run the API, and a worker, in this process. `options` are those of `configure`."""

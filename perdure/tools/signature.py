@@ -69,7 +69,9 @@ class Signature:
         if parameter.annotation is parameter.empty:
             if parameter.name in ("self", "cls"):
                 raise self._refusal("is a method; make the tool from an instance: tool(obj.method)")
-            raise self._refusal(f"has no type for {parameter.name}; write `{parameter.name}: str`")
+            kind = "ToolContext" if parameter.name in ("context", "ctx") else "str"
+            name = parameter.name
+            raise self._refusal(f"has no type for {name}; write `{name}: {kind}`")
         # One at a time, so that a return type imported only for type checkers does no harm.
         holder = SimpleNamespace(__annotations__={"it": parameter.annotation})
         try:

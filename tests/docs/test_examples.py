@@ -112,6 +112,13 @@ async def test_the_first_test_passes(perdure, model):
     assert module["SHOP"].exists()
 
 
+def test_the_test_of_a_refund_is_the_example_s():
+    _, _, shown = block("docs/testing.md", "test_a_refund").partition("async def ")
+
+    example = (ROOT / "examples/testing/test_shop.py").read_text()
+    assert shown.strip() in example
+
+
 async def test_the_lead_and_its_clerk_pass_their_test(perdure_project, model):
     team = SUPPORT + block("docs/agents.md", "clerk = ")
     await perdure_project.start(tool_modules=["team.py"], files={"team.py": team})

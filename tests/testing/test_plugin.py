@@ -99,3 +99,11 @@ def test_a_developers_own_keys_and_servers_are_not_inherited(monkeypatch, tmp_pa
     monkeypatch.setenv("GEMINI_API_KEY", "real")
     monkeypatch.setenv("PERDURE_DATABASE_URL", "real")
     assert "real" not in Perdure(tmp_path, model, "127.0.0.1:1").environ.values()
+
+
+async def test_an_ask_that_nobody_will_approve_fails_and_says_why(perdure, model, monkeypatch):
+    monkeypatch.setattr("perdure.testing.waiting.PATIENCE", 0.05)
+    model.script(call("write_file", path="a", content="A"))
+
+    with pytest.raises(AssertionError, match="waits for the approval of write_file"):
+        await perdure.conversation().ask("Write")

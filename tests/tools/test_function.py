@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import BaseModel, Field
 
-from perdure import Deferred, ToolContext, ToolError, tool
+from perdure import Agent, Deferred, ToolContext, ToolError, tool
 from perdure.core.errors import InvalidConfig
 from perdure.tools.protocol import Result
 
@@ -201,6 +201,10 @@ asyncio.run(main())
 
 
 def untyped(order_id): ...
+def untyped_context(ctx):
+    """Does nothing."""
+
+
 def starred(*ids: str): ...
 def unknown_type(order: "Missing"): ...  # noqa: F821
 def not_json(peer: socket.socket): ...
@@ -213,6 +217,8 @@ def generator():
     ("define", "advice"),
     [
         (lambda: tool(untyped), 'tool "untyped" has no type for order_id'),
+        (lambda: tool(untyped_context), "write `ctx: ToolContext`"),
+        (lambda: Agent("lead", tools=[Agent("clerk")]), "background_"),
         (lambda: tool(starred), "give each parameter a name"),
         (lambda: tool(unknown_type), "'Missing' is not defined"),
         (lambda: tool(not_json), "JSON cannot express"),

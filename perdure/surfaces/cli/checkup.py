@@ -3,13 +3,13 @@
 import asyncio
 import os
 import shutil
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from perdure.core import limits
 from perdure.core.diagnosis import Diagnosis
-from perdure.core.errors import PerdureError, Unavailable
+from perdure.core.errors import InvalidConfig, PerdureError, Unavailable
 from perdure.core.model import Brief, ModelError, ModelRequest, UserEntry
 from perdure.providers.registry import Models
 from perdure.settings.loading import load_settings
@@ -21,6 +21,9 @@ from perdure.surfaces.cli.session import project
 from perdure.surfaces.client import Client
 from perdure.surfaces.server.launch import find_server
 from perdure.surfaces.server.registry import log_file
+
+if TYPE_CHECKING:
+    from perdure.agents.agent import Agent
 
 _LITTLE_ROOM = 200 * limits.MIB
 _MODEL_SECONDS = 60
@@ -86,6 +89,8 @@ async def _tools(settings: Settings) -> Findings:
     catalog, servers = Catalog.load(settings), McpServers(settings)
     try:
         yield Finding("agents", "ok", ", ".join(catalog.names()))
+        for finding in _other_models(settings, map(catalog.agent, catalog.names())):
+            yield finding
         tools = await servers.tools()
         for problem in servers.problems():
             yield Finding("mcp", "problem", problem)
@@ -94,6 +99,18 @@ async def _tools(settings: Settings) -> Findings:
     finally:
         await servers.aclose()
         await catalog.aclose()
+
+
+def _other_models(settings: Settings, agents: "Iterable[Agent]") -> Iterator[Finding]:
+    """A slip in one of these would otherwise show only on the day that it is needed."""
+    models = Models(settings)
+    named = [name for agent in agents for name in (agent.model, *(agent.fallback_models or ()))]
+    for name in dict.fromkeys([*filter(None, named), *settings.models]):
+        try:
+            if name != settings.model:
+                models.resolve(name)
+        except InvalidConfig as problem:
+            yield Finding("models", "warning", f"{name} cannot be used: {problem.message}")
 
 
 async def _model(settings: Settings, call: bool) -> Findings:

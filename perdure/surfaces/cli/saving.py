@@ -16,6 +16,7 @@ def save(path: Path, data: bytes, *, private: bool = False) -> None:
             path.write_bytes(data)  # A pipe or a device must not be replaced.
             return
         target = path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".perdure-{secrets.token_hex(4)}")
         mode = 0o600 if private else 0o666
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:

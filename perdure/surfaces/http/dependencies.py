@@ -46,7 +46,8 @@ def bearer_token(request: Request) -> str:
     if scheme.lower() != "bearer" or not (token := token.strip()):
         raise Unauthorized(
             'this route needs the header "Authorization: Bearer TOKEN"; '
-            "perdure's own clients read it from PERDURE_TOKEN"
+            "perdure's own clients read it from PERDURE_TOKEN, which must be what the server "
+            "was started with, or a named token"
         )
     return token
 

@@ -97,10 +97,14 @@ async def test_approve_will_not_guess_between_two_subagents(cli, model, perdure)
 
 @pytest.mark.slow
 async def test_a_question_is_answered_and_a_completion_is_taken_once(cli, model, perdure):
-    model.script(call("ask_user", question="Which?"), "Thanks.", "CI is green.")
+    model.script(
+        call("ask_user", question="Which?", options=["The red one", "The blue one"]),
+        "Thanks.",
+        "CI is green.",
+    )
     code, _, err = await cli("run", "Ask me", "-c", "c")
     assert code == 3 and "Which?" in err and "perdure answer c" in err
-    await cli("answer", "c", "The blue one")
+    await cli("answer", "c", "2")
     assert "The blue one" in (await model.received(2)).last.text
     await idle(perdure.conversation("c"))
     for _ in range(2):

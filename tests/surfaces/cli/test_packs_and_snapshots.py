@@ -27,6 +27,13 @@ async def test_a_pack_is_built_signed_and_verified_with_no_server(fresh):
     facts = json.loads((await fresh("pack", "inspect", archive, "--json")).out)
     assert (facts["digest"], facts["public_key"]) == (built.out.strip(), key)
     assert "max_tokens = 1,000,000" in (await fresh("pack", "inspect", "pack")).out
+    assert (await fresh("pack", "verify", archive, "--public-key", "release.key")).code == 2
+
+    (fresh.folder / "pack/release.pub").write_text(key)
+    assert (await fresh("pack", "build", "pack", "-o", "new/folder/a.mobpack")).code == 0
+    shutil.copy(fresh.folder / "release.key", fresh.folder / "pack")
+    leaking = await fresh("pack", "build", "pack")
+    assert leaking.code == 2 and "release.key" in leaking.err and "private key" in leaking.err
 
 
 async def test_a_conversation_from_a_pack_is_exported_imported_and_forked(cli, perdure, model):

@@ -159,3 +159,14 @@ async def test_a_cloned_folder_needs_trust(fresh, model, sockets):
         await terminal.shows("Trust it?")
         terminal.enter("y")
         assert "Trusted" in await terminal.shows("exit=0")
+
+
+@pytest.mark.slow
+async def test_doctor_finds_a_slip_in_a_model_that_is_not_yet_needed(fresh, model):
+    (fresh.folder / "perdure.toml").write_text(
+        'fallback_models = ["antropic:a"]\n[agents.x]\nmodel = "opnai:b"\n[models."grok:c"]\n'
+    )
+
+    out = (await fresh("doctor", "--trust", **model.environ)).out
+
+    assert all(f"{name} cannot be used" in out for name in ("antropic:a", "opnai:b", "grok:c"))

@@ -5,13 +5,13 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from perdure.core.errors import CallNotFound, InvalidRequest
-from perdure.core.requests import Answer, Approval
+from perdure.core.requests import Approval
 from perdure.core.status import Pending, Status
 from perdure.surfaces.cli import options
 from perdure.surfaces.cli.deciding import decide
 from perdure.surfaces.cli.session import open_existing
 from perdure.surfaces.cli.terminal import say
-from perdure.surfaces.cli.view.pending import commands_for, in_brief, standing_grant
+from perdure.surfaces.cli.view.pending import commands_for, in_brief, read_answer, standing_grant
 
 _WHICH = "Needed only when several wait."
 Call = Annotated[str | None, Argument(metavar="CALL", help=_WHICH)]
@@ -62,7 +62,7 @@ async def deny(
 
 async def answer(
     id: options.ConversationId,
-    text: Annotated[str, Argument(metavar="TEXT", help="Your answer.")],
+    text: Annotated[str, Argument(metavar="TEXT", help="Your words, or an option's number.")],
     call: Annotated[str | None, Option("--call", metavar="CALL", help=_WHICH)] = None,
     trust: options.Trust = False,
 ) -> None:
@@ -72,7 +72,7 @@ async def answer(
         pending = _waiting(await conversation.status(), "question", call)
         if pending is None:
             return await conversation.answer(call or "", text)
-        await decide(client, pending, Answer(text=text))
+        await decide(client, pending, read_answer(pending, text))
     return say(f"Answered: {in_brief(pending)}")
 
 

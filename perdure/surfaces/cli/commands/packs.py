@@ -108,6 +108,8 @@ def verify(
     trust: options.Trust = False,
 ) -> None:
     """Exit with 0 only if the pack is unchanged since a trusted key signed it."""
+    if public_key is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", public_key.strip()):
+        raise InvalidRequest("--public-key takes the 64 hex digits that `pack sign` printed")
     pack = _read(source)
     trusted = {"the given key": public_key.strip()} if public_key else _trusted_signers(trust)
     signer = signing.verify(pack, trusted)

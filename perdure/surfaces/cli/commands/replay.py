@@ -69,6 +69,8 @@ async def replay(
         else:
             statuses = [await _replay_file(replayer, path, update) for path in paths]
     if status := max(statuses, default=COMPLETED):
+        if status == FAILED and not settings.paths.settings_file.exists():
+            say("This folder has no perdure.toml, so the defaults were used. Is it the project's?")
         raise SystemExit(status)
 
 

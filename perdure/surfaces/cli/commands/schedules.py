@@ -47,11 +47,13 @@ async def add(
         schedule = await client.add_schedule(
             id, text, cron=cron, every_seconds=seconds, time_zone=time_zone, id=name
         )
+        status = await client.conversation(id).status()
     if as_json:
         return emit_json(schedule)
     emit(schedule.id)
     first = f", next at {figures.local_time(schedule.next_at)}" if schedule.next_at else ""
-    return say(f"Scheduled for {id}: {_when(schedule)}{first}.")
+    target = id if status.turn else f"{id} (a new conversation, with the agent {status.agent})"
+    return say(f"Scheduled for {target}: {_when(schedule)}{first}.")
 
 
 @app.command()

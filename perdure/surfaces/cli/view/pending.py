@@ -62,8 +62,7 @@ def read_reply(pending: Pending, typed: str) -> Approval | Answer | None:
     if not text:
         return None
     if pending.kind == "question":
-        numbered = {str(number): option for number, option in enumerate(pending.options, 1)}
-        return Answer(text=text if text in pending.options else numbered.get(text, text))
+        return read_answer(pending, text)
     match text.lower():
         case "y" | "yes":
             return Approval(decision="once")
@@ -73,6 +72,12 @@ def read_reply(pending: Pending, typed: str) -> Approval | Answer | None:
         case "n" | "no":
             return Approval(decision="deny")
     return Approval(decision="deny", reason=text)
+
+
+def read_answer(pending: Pending, text: str) -> Answer:
+    """The model never saw the options' numbers, so it is given the option."""
+    numbered = {str(number): option for number, option in enumerate(pending.options, 1)}
+    return Answer(text=text if text in pending.options else numbered.get(text.strip(), text))
 
 
 def commands_for(pending: Pending) -> list[str]:
