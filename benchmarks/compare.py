@@ -50,7 +50,7 @@ COLUMNS = {
     "resume": "s to resume",
     "effects": "times the effect ran",
 }
-ROUNDS = 12
+ROUNDS, SLOW_ROUNDS = 12, 3
 LONG_TURN_SECONDS = 75
 
 
@@ -76,10 +76,14 @@ class Comparison:
             self.figures[name]["short"] = median(measured)
 
     async def long(self) -> None:
-        for each in self.contenders:
-            repeats = 1 if each.is_peer else 3
-            turns = [await self._long_turn(each) for _ in range(repeats)]
-            figures = self.figures[each.name]
+        """The peers on Temporal take a minute over it, and are far behind, so they run once."""
+        measured = defaultdict(list)
+        for number in range(SLOW_ROUNDS):
+            for each in self.contenders:
+                if number == 0 or not (each.is_peer and each.on_temporal):
+                    measured[each.name].append(await self._long_turn(each))
+        for name, turns in measured.items():
+            figures = self.figures[name]
             figures["at_10"] = median(gap for gaps in turns for gap in gaps[5:15])
             late = [gap for gaps in turns for gap in gaps[195:205]]
             figures["at_200"] = median(late) if late else f"stopped at {len(turns[0])}"
@@ -104,10 +108,13 @@ class Comparison:
             return [1000 * gap for gap in self.referee.gaps(conversation)]
 
     async def many(self) -> None:
-        for each in self.contenders:
+        rates = defaultdict(list)
+        for each in self.contenders * SLOW_ROUNDS:
             started = time.monotonic()
             await asyncio.gather(*(self.gaps_ms(each, new_conversation(), 10) for _ in range(50)))
-            self.figures[each.name]["many"] = 50 * 10 / (time.monotonic() - started)
+            rates[each.name].append(50 * 10 / (time.monotonic() - started))
+        for name, measured in rates.items():
+            self.figures[name]["many"] = median(measured)
 
     async def crash(self) -> None:
         """Killed inside the tool. They restart one by one, and then wait at the same time."""

@@ -1,7 +1,6 @@
 """Showing Temporal that an activity lives, and noticing when its work is no longer wanted."""
 
 import asyncio
-import time
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -12,7 +11,7 @@ from temporalio import activity
 from perdure.core.control import Ref
 from perdure.core.conversation import Conversation
 from perdure.core.errors import ConversationNotFound, Unavailable
-from perdure.store.hints import Committed, Hint, next_hint
+from perdure.store.hints import Hint, next_halt
 from perdure.store.store import Store
 
 T = TypeVar("T")
@@ -70,10 +69,7 @@ async def _until_unwanted(
     store: Store, ref: Ref, wanted: Callable[[Conversation], bool], hints: asyncio.Queue[Hint]
 ) -> None:
     while True:
-        look_at = time.monotonic() + _LOOK_ANYWAY_SECONDS
-        while hint := await next_hint(hints, look_at - time.monotonic()):
-            if isinstance(hint, Committed) and hint.halts:
-                break
+        await next_halt(hints, _LOOK_ANYWAY_SECONDS)
         with suppress(Unavailable):
             try:
                 conversation = await store.conversation(ref)

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 from contextlib import suppress
 
 from perdure.activities import outbox
@@ -20,6 +21,7 @@ from perdure.packs.pack import Pack
 from perdure.service import bounds
 from perdure.service.removal import remove
 from perdure.service.statuses import Statuses
+from perdure.store.hints import next_halt
 from perdure.store.log import Log, microseconds
 from perdure.transitions import inbox
 
@@ -80,6 +82,16 @@ class Conversations:
 
     async def status(self, conversation_id: str) -> Status:
         return await self._statuses.of(await self._runtime.store.conversation(conversation_id))
+
+    async def status_after(self, conversation_id: str, turn: int) -> Status:
+        """Held back while that turn is open, so that one poll does the work of several."""
+        store, until = self._runtime.store, time.monotonic() + limits.HELD_STATUS_SECONDS
+        with store.hints.subscribe(conversation_id) as hints:
+            conversation = await store.conversation(conversation_id)
+            while conversation.open_turn and conversation.turn == turn and time.monotonic() < until:
+                await next_halt(hints, until - time.monotonic())
+                conversation = await store.conversation(conversation_id)
+        return await self._statuses.of(conversation)
 
     async def page(
         self,

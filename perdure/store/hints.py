@@ -79,3 +79,11 @@ async def next_hint(queue: asyncio.Queue[Hint], seconds: float) -> Hint | None:
         async with asyncio.timeout(seconds):
             return await queue.get()
     return None
+
+
+async def next_halt(queue: asyncio.Queue[Hint], seconds: float) -> None:
+    """Wait, no longer than this, for a commit that may have ended work in flight."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while not (isinstance(hint := await queue.get(), Committed) and hint.halts):
+                pass

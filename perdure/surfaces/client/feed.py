@@ -30,6 +30,7 @@ class Feed:
 
     def __init__(self, cursor: int) -> None:
         self.cursor = cursor
+        self.turn = 0
         self.reply_ended_at = 0
         """The cursor of the last event that ended a draft."""
         self._drafts: dict[str, Delta] = {}
@@ -38,6 +39,8 @@ class Feed:
         if event.cursor <= self.cursor:
             return
         self.cursor = event.cursor
+        if not isinstance(event, UnknownEvent):
+            self.turn = event.turn
         if isinstance(event, AssistantMessageEvent):
             yield from self._rest_of_drafts(event)
         if isinstance(event, AssistantMessageEvent | Terminal):

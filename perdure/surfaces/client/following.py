@@ -66,7 +66,7 @@ class Follower:
     """A stream can lose events and stay open, so silence proves nothing and status is polled.
 
     With `statuses` the polls are steady and their results are yielded. Without, they are only a
-    safety net, used when the stream falls quiet.
+    safety net, used when the stream falls quiet, and the server holds each until the turn ends.
     """
 
     def __init__(
@@ -205,5 +205,7 @@ class Follower:
 
     async def _status(self, *, patient: bool) -> _Polled:
         writes = self._writes()
-        response = await self._transport.request("GET", self._path, patient=patient)
+        # Four polls a second from every caller of `ask` would halve a busy server's throughput.
+        params = {"after_turn": None if self._statuses else self._feed.turn}
+        response = await self._transport.request("GET", self._path, params=params, patient=patient)
         return _Polled(Status.model_validate_json(response.content), writes)

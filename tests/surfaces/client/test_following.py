@@ -158,12 +158,37 @@ async def test_a_quiet_turn_is_polled_at_a_steady_pace(model, proxied, monkeypat
         return wait(follower, seconds / 25)
 
     monkeypatch.setattr(following.Follower, "_poked_within", note_and_hurry)
+    monkeypatch.setattr("perdure.core.limits.HELD_STATUS_SECONDS", 0.01)
     model.script(reply("one", Gate()))
     await proxied.send("go")
     async with watching(proxied.events()):
         await eventually(lambda: len(pauses) > 20)
 
     assert set(pauses) == {0.25}
+
+
+async def test_one_held_poll_brings_an_ending_that_the_stream_dropped(
+    perdure, model, proxy, proxied, monkeypatch
+):
+    monkeypatch.setattr("perdure.core.limits.HELD_STATUS_SECONDS", 3600)
+    monkeypatch.setattr(following, "POLL_TIMEOUT_SECONDS", 3600)
+    model.script(reply("one", Gate()))
+    proxy.drops = lambda event: event["type"] in ("assistant_message", "interrupted")
+    await proxied.send("go")
+    await model.received(1)
+    async with watching(proxied.events()) as screen:
+        await eventually(lambda: screen.draft and STATUS in proxy.requests)
+        held = asyncio.create_task(
+            perdure.client.request("GET", STATUS[1], params={"after_turn": 1})
+        )
+        earlier = await perdure.client.request("GET", STATUS[1], params={"after_turn": 0})
+        assert earlier.json()["state"] == "running"
+
+        await perdure.conversation().interrupt()
+
+        await eventually(lambda: screen[-1].type == "interrupted")
+    assert "interrupted" in await eventually(lambda: proxy.dropped[1:])
+    assert (await held).json()["state"] == "idle"
 
 
 async def test_a_hole_in_the_stream_is_filled_in_order(model, proxy, proxied, monkeypatch):

@@ -45,9 +45,17 @@ async def list_conversations(
 
 
 @router.get("/{id}")
-async def get_status(id: ConversationId, service: ServiceDep) -> Status:
+async def get_status(
+    id: ConversationId,
+    service: ServiceDep,
+    after_turn: Annotated[
+        int | None, Query(ge=0, description="Wait a few seconds at most for this turn to end.")
+    ] = None,
+) -> Status:
     """Read from the store, so it needs no worker."""
-    return await service.conversations.status(id)
+    if after_turn is None:
+        return await service.conversations.status(id)
+    return await service.conversations.status_after(id, after_turn)
 
 
 @router.patch("/{id}")
