@@ -11,7 +11,7 @@ from ag_ui.encoder import EventEncoder
 from perdure.core import events, limits
 from perdure.core.access import Actor
 from perdure.core.errors import Conflict, ConversationNotFound, PerdureError, Unavailable
-from perdure.core.requests import Approval, NewConversation
+from perdure.core.requests import Approval, NewConversation, NewMessage
 from perdure.core.status import Status
 from perdure.service.service import Service
 from perdure.surfaces.ag_ui import inputs
@@ -44,7 +44,9 @@ class Run:
     async def deliver(self, actor: Actor, agent: str | None) -> None:
         service, resume = self._service, self._given.resume or []
         messages = [inputs.message_of(message) for message in self._sent]
-        if agent and messages:
+        # One that came from a snapshot lacks its files, so sending it again would conflict.
+        new = [message for message in messages if await self._place_of(message) is None]
+        if agent and new:
             await service.conversations.create(NewConversation(id=self._id, agent=agent), actor)
         try:
             status = await service.conversations.status(self._id)
@@ -55,15 +57,11 @@ class Run:
         self._cursor = status.cursor if status else 0
         waiting = {request.call_id: request for request in status.pending} if status else {}
         replies = {e.interrupt_id: inputs.reply_of(e, waiting.get(e.interrupt_id)) for e in resume}
-        for message in messages:
-            is_the_ask = message is messages[-1] and not resume
-            id = message.id or ""
-            # One that came from a snapshot lacks its files, so sending it again would conflict.
-            if is_the_ask or not status or await service.reading.place_of(self._id, id) is None:
-                await service.inputs.send(self._id, message, actor)
-            if is_the_ask:
-                place = await service.reading.place_of(self._id, id)
-                self._cursor, self._unadmitted = min(place or 0, self._cursor), id
+        for message in new:
+            await service.inputs.send(self._id, message, actor)
+        if messages and not resume:
+            place = await self._place_of(messages[-1])
+            self._cursor, self._unadmitted = min(place or 0, self._cursor), messages[-1].id
         for call_id, reply in replies.items():
             try:
                 if isinstance(reply, Approval):
@@ -74,6 +72,12 @@ class Run:
                 # It was settled elsewhere first, and the front end still has to see what followed.
                 value = {"interruptId": call_id, "message": error.message}
                 self._notes.append(ui.CustomEvent(name="perdure.conflict", value=value))
+
+    async def _place_of(self, message: NewMessage) -> int | None:
+        try:
+            return await self._service.reading.place_of(self._id, message.id or "")
+        except ConversationNotFound:
+            return None
 
     async def frames(self) -> AsyncGenerator[bytes]:
         yield self._frame(self._beginning())
@@ -110,7 +114,7 @@ class Run:
                 if not isinstance(update, Status):
                     for event in self._thread.take(update):
                         yield event
-                if ending := self._ending(update):
+                if ending := await self._ending(update):
                     for event in (*self._thread.close(), self._thread.snapshot(), ending):
                         yield event
                     return
@@ -149,27 +153,31 @@ class Run:
                 coming.cancel()
                 await asyncio.gather(coming, return_exceptions=True)
 
-    def _ending(self, update: events.Event | Status) -> ui.BaseEvent | None:
+    async def _ending(self, update: events.Event | Status) -> ui.BaseEvent | None:
         match update:
             case events.TurnStart() if any(m.id == self._unadmitted for m in update.messages):
                 self._unadmitted = None
             case events.MessageJoined() if update.message.id == self._unadmitted:
                 self._unadmitted = None
-            case Status(state="waiting"):
-                asks = [inputs.interrupt_of(request, self._id) for request in update.pending]
-                return self._finished(ui.RunFinishedInterruptOutcome(interrupts=asks))
-            case Status(state="idle"):
-                return self._finished(ui.RunFinishedSuccessOutcome())
+            case Status(state="waiting" | "idle"):
+                return self._finished(self._outcome(update))
             case _ if self._unadmitted:
                 pass  # An earlier turn is someone else's.
             case events.TurnEnd():
                 result = update.model_dump(mode="json", include={"status", "usage", "output"})
-                return self._finished(ui.RunFinishedSuccessOutcome(), result)
+                # A background subagent's request outlasts the turn.
+                status = await self._service.conversations.status(self._id)
+                return self._finished(self._outcome(status), result)
             case events.Interrupted():
                 return self._finished(ui.RunFinishedCancelledOutcome())
             case events.Error():
                 return ui.RunErrorEvent(code=update.code, message=update.message)
         return None
+
+    def _outcome(self, status: Status) -> ui.RunFinishedOutcome:
+        if asks := [inputs.interrupt_of(request, self._id) for request in status.pending]:
+            return ui.RunFinishedInterruptOutcome(interrupts=asks)
+        return ui.RunFinishedSuccessOutcome()
 
     def _beginning(self) -> ui.BaseEvent:
         return ui.RunStartedEvent(thread_id=self._id, run_id=self._given.run_id)

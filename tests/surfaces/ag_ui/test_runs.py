@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 
 from perdure.testing import Gate, call, drop, fail, reply, think
 from tests.support.files import image
-from tests.support.stories import idle
+from tests.support.stories import asked, idle, settled
 
 slow = pytest.mark.slow
 EVENT = TypeAdapter(ui.Event)
@@ -181,3 +181,40 @@ async def test_a_run_brings_an_image_and_catches_up_on_a_completion(perdure, mod
     assert "An image of 8x8" in model.requests[0].last.text
     assert page.roles == ["user", "assistant", "activity", "assistant", "user", "assistant"]
     assert page.messages[0]["content"][1]["source"] == data
+
+
+@slow
+async def test_a_background_subagents_approval_outlasts_the_turn(perdure, model, page):
+    gate = Gate()
+    task = call("background_task", description="Write", prompt="Write the file", agent="general")
+    model.script(WRITE, "Written.", when="Write the file")
+    model.script(task, reply("Started ", gate), "It is written.")
+
+    async def end_the_turn_once_it_asks():
+        await asked(perdure.conversation())
+        gate.open()
+
+    ending = await page.say("Delegate", on_text=end_the_turn_once_it_asks)
+    (approval,) = ending.outcome.interrupts
+    assert (approval.reason, ending.result["status"]) == ("confirmation", "completed")
+    await page.resume(approval.id, {"approved": True})
+    await settled(perdure.conversation())
+    assert (perdure.workspace / "a.txt").read_text() == "one"
+
+
+@slow
+@pytest.mark.perdure(files={"notes.txt": "Hello"})
+async def test_anyone_can_reload_a_thread_that_ends_in_a_message_from_elsewhere(
+    perdure, model, page
+):
+    model.script(fail(401, "Bad key"))
+    await perdure.conversation().send("See this", attachments=[perdure.workspace / "notes.txt"])
+    await idle(perdure.conversation())
+    await page.run()
+    assert page.roles == ["user"]
+
+    for token in (perdure.token, (await perdure.client.add_token("vi", "viewer")).token):
+        page.http.headers["authorization"] = f"Bearer {token}"
+        page.http.params = {"agent": "default"}
+        await page.run()
+        assert (page.roles, len(model.requests)) == (["user"], 1)
