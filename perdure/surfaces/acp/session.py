@@ -9,13 +9,13 @@ from acp import Client as Editor
 from acp import schema
 
 from perdure.core import events
-from perdure.core.errors import PerdureError, error_for
+from perdure.core.errors import ConversationNotFound, PerdureError, error_for
 from perdure.core.ids import new_message_id
 from perdure.core.messages import Finish
 from perdure.core.requests import Upload
 from perdure.core.status import Status
 from perdure.surfaces.acp.asking import Asking
-from perdure.surfaces.acp.updates import Update, Updates, aside
+from perdure.surfaces.acp.updates import Update, Updates, aside, progress
 from perdure.surfaces.client import Conversation
 
 CANCEL_SECONDS = 10
@@ -146,11 +146,23 @@ class Session:
                     else:
                         await self._take(update)
         except Exception as error:
-            if not self._prompts:
-                with suppress(ConnectionError):
+            with suppress(ConnectionError):
+                if isinstance(error, ConversationNotFound):
+                    await self._withdraw_requests()
+                if not self._prompts:
                     await self._show(aside(f"Updates have stopped: {error}"))
             for prompt in self._prompts:
                 prompt.end(error)
+
+    async def _withdraw_requests(self) -> None:
+        before, self._status = self._status, self._status.but(pending=())
+        own = [r.call_id for r in before.pending if r.conversation_id == self.conversation.id]
+        for update in (
+            *self._asking.reconcile(self._status),
+            *self._updates.of_status(self._status),
+            *(progress(call_id, status="failed") for call_id in own),
+        ):
+            await self._show(update)
 
     async def _take(self, event: object) -> None:
         self._cursor = max(self._cursor, getattr(event, "cursor", 0))
@@ -179,6 +191,8 @@ class Session:
         before, self._status = self._status, status
         questions = list(self._asking.reconcile(status))
         updates = questions.copy()
+        if status.cursor == self._cursor:  # Otherwise it may miss a request, or precede a decision.
+            updates += self._updates.of_status(status)
         if status.mode != before.mode:
             updates.append(
                 schema.CurrentModeUpdate(

@@ -9,6 +9,7 @@ from acp import schema
 
 from perdure.core import events
 from perdure.core.messages import UserMessage
+from perdure.core.status import Status
 from perdure.surfaces.acp import calls
 
 Update = (
@@ -47,6 +48,7 @@ class Updates:
         """Whether a prompt will report the turn's error."""
         self._workspace = workspace
         self._drafts: dict[str, _Draft] = {}
+        self._undecided: set[str] = set()
 
     def of(self, event: object) -> Iterator[Update]:
         match event:
@@ -75,11 +77,18 @@ class Updates:
             case _:
                 yield from self._of_call(event)
 
+    def of_status(self, status: Status) -> Iterator[Update]:
+        """No event tells of a subagent's request that went undecided. It only stops waiting."""
+        for call_id in self._undecided - {request.call_id for request in status.pending}:
+            self._undecided.discard(call_id)
+            yield progress(call_id, status="failed")
+
     def _of_call(self, event: object) -> Iterator[Update]:
         match event:
             case events.ToolProposed():
                 yield self._start(event.call_id, event.name, event.arguments)
             case events.PermissionRequired() if event.subagent_id:
+                self._undecided.add(event.call_id)
                 yield self._start(event.call_id, event.name, event.arguments, event.preview)
             case events.PermissionRequired():
                 fields = calls.described(
@@ -87,6 +96,7 @@ class Updates:
                 )
                 yield progress(event.call_id, content=fields["content"])
             case events.PermissionDecided():
+                self._undecided.discard(event.call_id)
                 # A subagent's result is not in this log, so the decision ends its entry.
                 allowed = "completed" if event.subagent_id else "in_progress"
                 status = "failed" if event.decision == "deny" else allowed

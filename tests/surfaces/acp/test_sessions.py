@@ -216,3 +216,35 @@ async def test_the_editors_folder_is_the_project_and_its_server_is_started(model
         stop_server(folder, environ)
     assert "only here" in model.requests[1].last.text
     assert editor.of("tool_call")[0].locations[0].path == str(folder / "a.txt")
+
+
+@slow
+async def test_a_subagents_call_fails_when_its_request_goes_undecided(model, editor):
+    task = {"description": "Write", "prompt": "Write the file", "agent": "general", "sync": True}
+    model.script(WRITE, when="Write the file")
+    model.script(call("background_task", **task))
+    turn = editor.prompt("Delegate")
+    request, _ = await editor.asked()
+    await editor.agent.cancel(session_id=editor.id)
+    assert await turn == "cancelled"
+
+    def statuses():
+        id = request["tool_call"].tool_call_id
+        return [each.status for each in editor.of("tool_call_update") if each.tool_call_id == id]
+
+    assert await eventually(statuses) == ["failed"]
+    editor.updates.clear()
+    await editor.load(editor.id)
+    assert await eventually(statuses) == ["failed"]
+
+
+@slow
+async def test_a_request_is_withdrawn_when_the_conversation_is_destroyed(perdure, model, editor):
+    model.script(WRITE)
+    turn = editor.prompt("Change it")
+    request, _ = await editor.asked()
+    await perdure.conversation(editor.id).destroy()
+    with pytest.raises(RequestError):
+        await turn
+    assert await eventually(lambda: editor.withdrawn) == [request]
+    assert editor.of("tool_call_update")[-1].status == "failed"
