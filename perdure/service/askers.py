@@ -1,11 +1,13 @@
 """Workflows that have sent a message, and wait for the turn that answers it."""
 
+from collections.abc import AsyncIterator
+
 from perdure.activities import outbox
 from perdure.activities.runtime import Runtime
 from perdure.core.access import Actor
 from perdure.core.control import Ref
 from perdure.core.conversation import Conversation, Input
-from perdure.core.events import Interrupted, Terminal
+from perdure.core.events import Interrupted, LoggedEvent, MessageJoined, Terminal, TurnStart
 from perdure.store.view import View
 from perdure.transitions import inbox, turns
 
@@ -31,13 +33,13 @@ class Askers:
         return await _first_ending(await store.view(ref), after=entry.admitted[1])
 
     async def withdraw(self, conversation_id: str, message_id: str, actor: Actor) -> None:
-        """Take the message back, or interrupt its turn. Anyone else's turn is left alone."""
+        """Take the message back, or interrupt its turn. A turn that others await is left alone."""
         async with outbox.signalling(self._runtime, conversation_id) as log:
             entry = await log.input(message_id)
             if entry and entry.pending:
                 inbox.retire(log, entry)
                 log.release_askers()
-            elif entry and _is_being_answered(entry, log.conversation):
+            elif entry and await _has_the_turn_to_itself(log, entry):
                 await turns.request_interrupt(log, actor.name)
 
 
@@ -47,10 +49,27 @@ def _is_being_answered(entry: Input, conversation: Conversation) -> bool:
     )
 
 
+async def _has_the_turn_to_itself(view: View, entry: Input) -> bool:
+    if not (entry.admitted and _is_being_answered(entry, view.conversation)):
+        return False
+    async for event in _events(view, after=entry.admitted[1]):
+        match event:
+            case TurnStart() if any(m.id != entry.id and not m.simulated for m in event.messages):
+                return False
+            case MessageJoined() if not event.message.simulated:
+                return False
+    return True
+
+
 async def _first_ending(view: View, after: int) -> Terminal:
+    async for event in _events(view, after):
+        if isinstance(event, Terminal):
+            return event
+    return Interrupted()
+
+
+async def _events(view: View, after: int) -> AsyncIterator[LoggedEvent]:
     while page := await view.events(after, _PAGE):
         for event in page:
-            if isinstance(event, Terminal):
-                return event
+            yield event
         after = page[-1].cursor
-    return Interrupted()

@@ -154,6 +154,25 @@ async def test_a_timeout_or_a_cancel_interrupts_the_agent(app, model):
             assert (await idle(app.perdure.conversation(id))).last_turn.status == "interrupted"
 
 
+@pytest.mark.slow
+async def test_a_cancel_spares_a_turn_that_another_workflow_awaits(app, model):
+    earlier, shared = Gate(), Gate()
+    model.script(reply("For someone else", hold=earlier), reply("For both", hold=shared))
+    async with app.running():
+        await app.perdure.conversation("c").send("Mine")
+        await earlier.reached()
+        leaving = await app.start("One", conversation="c")
+        staying = await app.start("Two", conversation="c")
+        await app.waiting(2)
+        earlier.open()
+        await shared.reached()
+        await leaving.cancel()
+        with pytest.raises(WorkflowFailureError):
+            await leaving.result()
+        shared.open()
+        assert await staying.result() == "For both"
+
+
 class Reversing(PayloadCodec):
     async def encode(self, payloads):
         wrapped = {"encoding": b"reversed"}
