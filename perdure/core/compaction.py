@@ -21,7 +21,9 @@ class Summary(Record):
     tasks: tuple[str, ...] = ()
     """One line for each task that was live."""
     output_schema: Json | None = None
-    """Of the turn that was open, if the message that asked for it was replaced."""
+    """Of the turn that was unfinished, if the message that asked for it was replaced."""
+    window: int | None = None
+    """That it was made to fit."""
     clip_tokens: int | None = None
     """The most that is sent of any one message up to `made_after`."""
     clipped_for: str = ""
@@ -43,7 +45,7 @@ class Summary(Record):
         if self.tasks:
             sections.append("Background tasks that were still running:\n" + "\n".join(self.tasks))
         if self.output_schema is not None:
-            sections.append(f"For the request in hand only: {ask_for(self.output_schema)}")
+            sections.append(f"Until you have given one such answer: {ask_for(self.output_schema)}")
         return "\n\n".join(sections)
 
 

@@ -56,11 +56,17 @@ class InterruptStored:
 
 
 @dataclass(frozen=True)
+class ModelSwitched:
+    model: str
+    queue: str | None
+
+
+@dataclass(frozen=True)
 class TasksChanged:
     pass
 
 
-Signal = InputStored | CallDecided | InterruptStored | TasksChanged
+Signal = InputStored | CallDecided | InterruptStored | ModelSwitched | TasksChanged
 _SIGNALS: dict[str, TypeAdapter[Signal]] = {
     kind.__name__: TypeAdapter(kind) for kind in get_args(Signal)
 }

@@ -146,6 +146,8 @@ class Conversation(BaseModel):
     """Of the latest turn's latest reply."""
     expected: Expected = Expected()
     """Of the latest turn. Like its answer, it outlasts the turn, for a retry to go on with."""
+    last_typed_turn: int = 0
+    """The turn that the latest message with an output schema was meant for."""
     has_images: bool = False
     unanswered: bool = False
     """The transcript ends with something that the model has not replied to."""

@@ -17,6 +17,7 @@ from perdure.core.model import (
     ResultEntry,
     UserEntry,
 )
+from perdure.core.prompt import Prompt
 from perdure.core.record import Record
 from perdure.core.usage import Usage
 from perdure.core.window import Cause, stated_window
@@ -36,6 +37,8 @@ _LONGEST_SUMMARY = 6000
 _SHORTEST_SUMMARY = 150
 _SMALLEST_WINDOW = 256
 _FRAME_TOKENS = 50
+# A clipped summary is a little over its length, by the mark of the cut.
+_CLIP_SLACK = 1.1
 # Above this, a model has room to reason at its own length before it writes.
 _ROOMY_WINDOW = 100_000
 
@@ -70,10 +73,22 @@ class Summarising(Record):
     """How many of the prompt's oldest steps it is to replace."""
     through: int
     window: int | None
-    summary: str
+    summary: str = ""
     done: int = 0
     """How many characters of the text the summary covers."""
     failures: int = 0
+    rereads: bool = False
+    """The earlier summary is too long to build on, so it leads the text instead."""
+
+    def building_on(self, earlier: str) -> Self:
+        fits = sizing.estimate(earlier) <= _CLIP_SLACK * self._length
+        return self.but(summary=earlier) if fits else self.but(rereads=True)
+
+    def text_of(self, prompt: Prompt) -> str:
+        parts = [f"[summary of what came before]\n{prompt.summary.text}"] if self.rereads else []
+        if self.steps:
+            parts.append(as_text(prompt.oldest(self.steps)))
+        return "\n\n".join(parts)
 
     def request(self, text: str, model: str, known_window: int | None) -> ModelRequest:
         sections = [f"<transcript>\n{self._part(text)}\n</transcript>"]

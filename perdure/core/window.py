@@ -21,6 +21,7 @@ FULL = 0.8
 _TOO_FULL_TO_ANSWER = 0.9
 _AFTER_OVERFLOW = 0.7
 _KEPT_SHARE = 0.25
+_SUMMARY_ROOM = 0.3
 _WORTHWHILE = 0.1
 _QUOTED_SHARE = 0.1
 _MOST_QUOTED = 8000
@@ -101,6 +102,13 @@ class Fit:
             freed = (end - steps[0].estimate_before) * self._scale
             return count if freed >= _WORTHWHILE * self._known_window else 0
         return count
+
+    def summary_is_too_long(self, window: int | None) -> bool:
+        """Whether it was made for a much larger window, and takes too much of this one."""
+        summary = self.prompt.summary
+        if window is None or window > FULL * (summary.window or math.inf):
+            return False
+        return sizing.estimate(summary.render()) > _SUMMARY_ROOM * window
 
     def _first_unanswered(self, most: int) -> int:
         """What the model has yet to respond to is kept as it is."""

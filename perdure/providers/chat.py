@@ -113,6 +113,8 @@ class ChatFormat:
         for key in ("reasoning_content", "reasoning_details", "extra_content"):
             if key in private:
                 message[key] = private[key]
+        if entry.prefix_changed and "anthropic-claude" in str(message.get("reasoning_details")):
+            del message["reasoning_details"]  # Claude's signature covers all that came before.
         if self._vendor == "deepseek":
             message.setdefault("reasoning_content", "")
         extras = private.get("calls")

@@ -33,6 +33,9 @@ def classify(status: int | None, body: object, headers: Mapping[str, str]) -> Mo
     error = _innermost(body)
     if isinstance(error, dict):
         said = str(error.get("message") or error.get("detail") or json.dumps(error))
+        # OpenRouter's own message is only "Provider returned error".
+        if isinstance(more := error.get("metadata"), dict) and more.get("raw"):
+            said = f"{said}: {more['raw']}"
         labels = f"{error.get('type')} {error.get('code')} {error.get('metadata', '')}"
         if status is None and str(error.get("code")).isdecimal():
             status = int(error["code"])

@@ -33,6 +33,10 @@ def _without_private_data(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def _without_media(entries: Sequence[Entry]) -> list[Entry]:
+    """The newest files go last, or one bad file would hide all that came after it."""
+    holders = [at for at, e in enumerate(entries) if not isinstance(e, AssistantEntry) and e.media]
+    spared = holders[-1] if len(holders) > 1 else len(entries)
+
     def told(entry: Entry) -> Entry:
         if isinstance(entry, AssistantEntry) or not entry.media:
             return entry
@@ -40,7 +44,7 @@ def _without_media(entries: Sequence[Entry]) -> list[Entry]:
         note = f"[Not viewable, because the provider refused a file in this prompt: {names}]"
         return replace(entry, text=f"{entry.text}\n\n{note}", media=())
 
-    return list(map(told, entries))
+    return [*map(told, entries[:spared]), *entries[spared:]]
 
 
 def _taking_turns(entries: Sequence[Entry]) -> list[Entry]:

@@ -9,7 +9,7 @@ from perdure.activities import outbox
 from perdure.activities.runtime import Runtime
 from perdure.core import limits
 from perdure.core.access import Actor
-from perdure.core.control import TasksChanged
+from perdure.core.control import ModelSwitched, TasksChanged
 from perdure.core.conversation import Conversation
 from perdure.core.errors import Conflict, ConversationNotFound, InvalidRequest
 from perdure.core.permissions import narrowest
@@ -158,6 +158,7 @@ class Conversations:
         conversation.model = model
         if turn := conversation.open_turn:
             turn.change_model(fallback=None)
+            log.signal(ModelSwitched(model, self._runtime.model_queue(model)))
 
     async def destroy(self, conversation_id: str, actor: Actor) -> None:
         actor.require("member", "destroy a conversation")

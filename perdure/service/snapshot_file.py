@@ -59,6 +59,10 @@ def write_snapshot(snapshot: Snapshot, redact: Callable[[str], str]) -> bytes:
 
     def line(fields: dict[str, Any]) -> str:
         hidden = {key: storable(fields[key], hide, _DEPTH) for key in _FREE_TEXT if fields.get(key)}
+        if fields.get("private"):
+            # It is signed, and holds offsets into the text, so it goes whole or not at all.
+            signed = json.dumps([fields["private"], *map(fields.get, hidden)], ensure_ascii=False)
+            hidden["private"] = fields["private"] if hide(signed) == signed else None
         return json.dumps(fields | hidden, ensure_ascii=False)
 
     def lines(entries: Sequence[Record]) -> str:

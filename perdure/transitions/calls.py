@@ -25,7 +25,6 @@ def audit(log: Log, call: Call, **row: Any) -> None:
 
 
 def propose(log: Log, call: Call) -> None:
-    log.conversation.calls += 1
     log.put_call(call)
     log.emit(ToolProposed(call_id=call.call_id, name=call.name, arguments=call.arguments))
     audit(log, call, stage="proposed", arguments=call.arguments)

@@ -16,6 +16,8 @@ async def record(log: Log, step: Compacted, rules: retries.Rules) -> float:
     conversation.summarising = step.progress
     if step.error:
         return 0 if conversation.interrupting else await _failed(log, step, step.error, rules)
+    if conversation.open_turn:
+        log.turn.failures = 0  # A long summary has all its attempts for each part.
     if step.summary:
         _adopt(log, step.summary, _announcement(step.summary, step.in_vain))
     if step.in_vain:

@@ -79,6 +79,11 @@ async def receive(log: Log, message: UserMessage, if_busy: IfBusy = "join") -> N
     require_room(log)
     if conversation.busy and if_busy == "queue":
         entry = entry.but(first_turn=conversation.active_turn + 1)
+    if message.output_schema is not None:
+        # A turn has one answer, which cannot serve two schemas.
+        if conversation.busy and conversation.last_typed_turn >= conversation.active_turn:
+            entry = entry.but(first_turn=conversation.last_typed_turn + 1)
+        conversation.last_typed_turn = max(entry.first_turn, conversation.active_turn)
     accept(log, entry)
 
 
@@ -86,8 +91,11 @@ async def admissible(log: Log, through: int) -> list[Input]:
     """The pending inputs up to `through` that the active turn may take, in stored order."""
     entries = [entry for entry in await log.pending_inputs() if entry.seq <= through]
     due = [entry for entry in entries if entry.first_turn <= log.conversation.active_turn]
+    if due or log.conversation.open_turn:
+        return due
     # What a queued message waited behind may have needed no turn of its own.
-    return due if due or log.conversation.open_turn else entries
+    first = min((entry.first_turn for entry in entries), default=0)
+    return [entry for entry in entries if entry.first_turn == first]
 
 
 def admit(log: Log, entries: Iterable[Input]) -> list[UserMessage]:

@@ -54,6 +54,8 @@ async def record_reply(
     if message.text.strip():
         conversation.answer_position = conversation.report_position = message.position
     conversation.unanswered = bool(proposed)
+    for payer in await log.lineage():
+        payer.conversation.calls += len(proposed)
     for call in proposed:
         calls.propose(log, call)
     turn.open_calls = [_reference(call, brief, label(call)) for call in proposed]

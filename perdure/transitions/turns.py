@@ -34,8 +34,11 @@ async def admit(log: Log, through: int | None = None) -> None:
     conversation = log.conversation
     entries = await inbox.admissible(log, through or conversation.last_input)
     if conversation.open_turn:
+        owes_an_answer = not (log.turn.iteration or conversation.expected.after_completion)
         for message in inbox.admit(log, entries):
             log.emit(events.MessageJoined(message=message))
+        if owes_an_answer:
+            conversation.expected = conversation.expected.but(after_completion=False)
     elif any(entry.kind != "compact" for entry in entries):
         conversation.turn += 1
         conversation.open_turn = Turn()

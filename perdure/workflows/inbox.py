@@ -9,6 +9,7 @@ from perdure.core.control import (
     HandSignal,
     InputStored,
     InterruptStored,
+    ModelSwitched,
     TasksChanged,
     decode_signal,
 )
@@ -27,6 +28,8 @@ class Inbox:
     interrupt_turn: int = 0
     news: int = 0
     """Goes up whenever a waiting call may be able to go on."""
+    switch: ModelSwitched | None = None
+    """One that came since the last model request began."""
     tasks_changed: bool = False
     was_reset: bool = False
     by_hand: list[HandSignal] = field(default_factory=list)
@@ -52,6 +55,8 @@ class Inbox:
                 self.news += 1
             case InterruptStored(turn=turn):
                 self.interrupt_turn = max(self.interrupt_turn, turn)
+            case ModelSwitched() as switch:
+                self.switch = switch
             case TasksChanged():
                 self.tasks_changed = True
             case None:

@@ -74,6 +74,9 @@ class Turns:
     async def _admit_and_call_model(self) -> Reply:
         self._stop_if_interrupted()
         self.inbox.take()
+        if switch := self.inbox.switch:
+            self.inbox.switch = None
+            self.position = replace(self.position, model=switch.model, model_queue=switch.queue)
         queue = self.position.model_queue
         self.show("running", f"waiting for the model{' or its rate limit' if queue else ''}")
         handle = dispatch.start(
@@ -101,7 +104,9 @@ class Turns:
     async def _back_off(self, seconds: float) -> None:
         if seconds:
             self.show("running", "waiting to try the model again")
-            await self.attendant.until(lambda: self.interrupted, seconds, "model retry")
+            await self.attendant.until(
+                lambda: self.interrupted or self.inbox.switch is not None, seconds, "model retry"
+            )
 
     async def _resume_calls(self) -> None:
         """Finish what an earlier run left open."""

@@ -1,5 +1,6 @@
 """Conversations that outgrow the context window."""
 
+import itertools
 import re
 
 import pytest
@@ -324,3 +325,59 @@ async def test_a_new_worker_reads_only_what_the_prompt_needs(
     await conversation.ask("More")
 
     assert min(read) == through + 1 > 10
+
+
+async def test_a_retry_after_a_compaction_is_still_told_the_schema(perdure_project, model):
+    await perdure_project.start(**project())
+    model.always("A summary.", when=is_summary)
+    model.script(*reading(1), fail(401, "Bad key"), "7")
+    conversation = perdure_project.conversation(agent="reader")
+    await conversation.send("How many?", output_schema={"type": "integer"})
+    await idle(conversation)
+    await conversation.compact()
+    await idle(conversation)
+
+    await conversation.retry()
+    await idle(conversation)
+
+    assert "A summary." in model.requests[-1].texts[0]
+    assert '"integer"' in model.requests[-1].texts[0]
+
+
+@pytest.mark.slow
+async def test_a_summary_made_for_a_large_window_is_read_whole_into_a_small_one(
+    perdure_project, model
+):
+    await perdure_project.start(**project(models=MODELS | {"chat:big": {"context_window": 10**5}}))
+    facts = [f"fact{number:04}" for number in range(2000)]
+    model.always(lambda r: " ".join(facts) if r.model == "big" else "Short.", when=is_summary)
+    model.always("OK")
+    conversation = perdure_project.conversation(agent="reader", model="chat:big")
+    await conversation.ask("One")
+    await conversation.compact()
+    await idle(conversation)
+
+    await conversation.change(model="chat:small")
+    model.context_window = WINDOW
+
+    assert (await conversation.ask("Two")).text == "OK"
+    parts = [
+        re.search("<transcript>\n(.*)\n</", r.last.text, re.S)[1] for r in summaries(model)[1:]
+    ]
+    assert " ".join(facts) in "".join(parts)
+    assert "Short." in model.requests[-1].texts[0]
+
+
+@pytest.mark.slow
+async def test_each_part_of_a_summary_has_all_its_attempts(perdure_project, model):
+    await perdure_project.start(**project(model_attempts=2))
+    steps = itertools.cycle([fail(429, "Slow down"), "A summary."])
+    model.always(lambda _: next(steps), when=is_summary)
+    model.always("OK")
+    conversation = perdure_project.conversation(agent="reader")
+    for _ in range(6):
+        await conversation.ask("word " * 2000)
+    model.context_window = WINDOW
+
+    assert (await conversation.ask("Hi")).text == "OK"
+    assert len(summaries(model)) > 4

@@ -1,18 +1,20 @@
 """A conversation's models: switching, falling back, attachments, costs and typed answers."""
 
+import base64
 import gc
 import json
 
 import pytest
 from pydantic import BaseModel
 
+from perdure import Agent
 from perdure.core.errors import Conflict, InvalidConfig, InvalidRequest
 from perdure.core.prompt import Prompt
 from perdure.surfaces.client import TurnFailed
 from perdure.testing import Gate, call, fail, reply, think
 from tests.support.asking import APIS
 from tests.support.files import image, pdf, upload
-from tests.support.stories import emitted, idle, notices
+from tests.support.stories import emitted, events_of, idle, notices
 
 PRICES = {"input_usd_per_million": 1000, "output_usd_per_million": 2000}
 MODELS = {
@@ -334,3 +336,90 @@ async def test_a_worker_keeps_only_as_many_prompts_as_fit_its_limit(perdure, mod
 
     assert len(kept) == 2
     assert model.requests[-1].texts == [long, "Noted", "More"]
+
+
+async def test_a_switch_ends_the_wait_for_the_old_model(perdure, model):
+    model.script(fail(429, "Slow down", retry_after=3000))
+    model.script("Hi", model="other")
+    conversation = perdure.conversation()
+    await conversation.send("Hi")
+    await emitted(conversation, "model_retry")
+
+    await conversation.change(model="chat:other")
+
+    assert (await emitted(conversation, "turn_end")).text == "Hi"
+
+
+@pytest.mark.parametrize(
+    ("own", "shared"),
+    [({"max_tokens": 3000}, None), (None, {"max_tool_calls": 4})],
+    ids=["its parent's tokens", "the project's calls"],
+)
+async def test_a_subagent_spends_the_budgets_above_it(perdure_project, model, own, shared):
+    await perdure_project.start(agents=[Agent("lead", budget=own)], budget=shared)
+    task = call("background_task", description="Look", prompt="Look", agent="explore", sync=True)
+    model.script(reply(task, usage=(10, 10)))
+    model.always(reply(call("list_files"), usage=(900, 100)), when="Look")
+    conversation = perdure_project.conversation(agent="lead")
+
+    await conversation.send("Go")
+
+    assert (await idle(conversation)).last_turn.status == "budget_exceeded"
+    assert len(model.requests) == 4
+
+
+@pytest.mark.parametrize("if_busy", ["join", "queue"])
+async def test_two_messages_with_schemas_never_share_a_turn(perdure, model, if_busy):
+    gate = Gate()
+    model.script(reply("1", hold=gate), "true", "[]")
+    conversation = perdure.conversation()
+    await conversation.send("A", output_schema={"type": "integer"})
+    await gate.reached()
+    for kind in ("boolean", "array"):
+        await conversation.send("B", output_schema={"type": kind}, if_busy=if_busy)
+
+    gate.open()
+    await idle(conversation)
+
+    assert [end.output for end in await events_of(conversation, "turn_end")] == [1, True, []]
+
+
+async def test_a_completion_does_not_excuse_silence_on_a_question(perdure, model):
+    gate = Gate()
+    model.script(reply(fail(429, "Slow down"), hold=gate), "")
+    conversation = perdure.conversation()
+    await conversation.send("What is 2 + 2?")
+    await gate.reached()
+    await conversation.complete("job")
+
+    gate.open()
+
+    assert (await idle(conversation)).last_turn.error.code == "empty_reply"
+
+
+async def test_a_refused_image_does_not_hide_a_later_one(perdure, model):
+    bad = image(size=(1, 1))
+    refusal = fail(400, "Image is too small")
+    model.always(lambda request: refusal if base64.b64encode(bad) in request.raw else "OK")
+    conversation = perdure.conversation(model="chat:able")
+
+    await conversation.ask("This", attachments=[upload("bad.png", "image/png", bad)])
+    await conversation.ask("And this", attachments=[PICTURE])
+
+    assert [len(message.media) for message in model.requests[-1].messages] == [0, 0, 1]
+
+
+@pytest.mark.parametrize("api", APIS)
+async def test_an_export_hides_a_key_in_signed_reasoning(perdure_project, model, api):
+    key = "gsk-made-up-0123456789abcdefghij"
+    await perdure_project.start(environ={"GROQ_API_KEY": key})
+    model.script([think("Nothing secret"), "Hello"], [think(f"They pasted {key}"), "Do not."])
+    conversation = perdure_project.conversation(model=f"{api}:able")
+    await conversation.ask("Hi")
+    await conversation.ask(f"Is {key} valid?")
+
+    snapshot = await conversation.snapshot()
+
+    assert key.encode() not in snapshot
+    replies = [each for each in json.loads(snapshot)["messages"] if each["role"] == "assistant"]
+    assert [bool(each["private"]) for each in replies] == [True, False]

@@ -105,6 +105,15 @@ async def interrupts(perdure, model, conversation):
         await idle(conversation)
 
 
+@story("plain")
+async def a_switch_in_a_back_off(perdure, model, conversation):
+    model.script(fail(429, retry_after=600), "Hello")
+    await conversation.send("Hi")
+    await emitted(conversation, "model_retry")
+    await conversation.change(model="openai:other")
+    await idle(conversation)
+
+
 @story("plain", providers=PACED, model="chat:scripted", host_seconds=3)
 async def waiting_for_a_rate_limit(perdure, model, conversation):
     model.always(call("peek"))

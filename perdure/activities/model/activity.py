@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from dataclasses import replace
 
 from perdure.activities.failures import Superseded
@@ -22,6 +23,7 @@ from perdure.core.model import Brief, ModelError
 from perdure.core.record import now
 from perdure.core.status import TurnError
 from perdure.core.summarising import Compacted
+from perdure.packs.pack import Pack
 from perdure.store.log import Log
 from perdure.transitions import compactions, inbox, replies, retries, turns
 
@@ -58,7 +60,7 @@ class ModelCalls:
         if known := _concluded(conversation, step):
             return known
         store.database.require_room()
-        agent, _ = await self._runtime.definition(conversation)
+        agent, pack = await self._runtime.definition(conversation)
         has_brief = conversation.open_turn and conversation.open_turn.brief
         fresh = None if has_brief else await self._briefs.fresh(conversation)
 
@@ -66,7 +68,7 @@ class ModelCalls:
             async with store.log(step.conversation) as log:
                 if known := _concluded(log.conversation, step):
                     return known
-                if not await self._begin(log, agent):
+                if not await self._begin(log, agent, pack):
                     return self._conclude(log, step)
                 if fresh and log.conversation.open_turn and not log.turn.brief:
                     await self._briefs.pin(log, fresh)
@@ -84,7 +86,7 @@ class ModelCalls:
             log.done += requests
             return self._conclude(log, step, await self._record(log, occasion, outcome))
 
-    async def _begin(self, log: Log, agent: Agent) -> bool:
+    async def _begin(self, log: Log, agent: Agent, pack: Pack | None) -> bool:
         """Admit the inbox. False if there is to be no request."""
         conversation, settings = log.conversation, self._runtime.settings
         if conversation.interrupting:
@@ -100,7 +102,7 @@ class ModelCalls:
             turn.max_iterations = agent.max_iterations or settings.max_iterations
         if not (owes_reply or conversation.wants_compaction):
             return False
-        if complaint := await self._overspent(log, agent):
+        if complaint := await self._overspent(log, pack):
             inbox.add_notice(log, "budget", complaint)
             conversation.wants_compaction = False
             if owes_reply:
@@ -111,10 +113,15 @@ class ModelCalls:
             return False
         return True
 
-    async def _overspent(self, log: Log, agent: Agent) -> str | None:
-        root = (await log.lineage())[-1].conversation
-        own = agent.budget and overspent(agent.budget, log.conversation, now())
-        return own or overspent(self._runtime.settings.budget, root, now())
+    async def _overspent(self, log: Log, pack: Pack | None) -> str | None:
+        """What a subagent spends counts against every budget above it."""
+        lineage = [each.conversation for each in await log.lineage()]
+        for payer in lineage:
+            with suppress(InvalidConfig):  # A deploy took its agent away, and so its budget.
+                budget = self._runtime.catalog.agent(payer.agent, pack).budget
+                if complaint := budget and overspent(budget, payer, now()):
+                    return complaint
+        return overspent(self._runtime.settings.budget, lineage[-1], now())
 
     async def _occasion(
         self, conversation: Conversation, agent: Agent, fresh: FreshBrief | None

@@ -7,7 +7,7 @@ from perdure.core.conversation import Conversation
 from perdure.core.model import ModelError, ModelReply, ModelRequest
 from perdure.core.notifications import label
 from perdure.core.record import short_hash
-from perdure.core.summarising import Compacted, Summarising, as_text
+from perdure.core.summarising import Compacted, Summarising
 from perdure.core.usage import Usage
 from perdure.core.window import Cause, Fit, choose_quotes
 from perdure.store.view import View
@@ -52,19 +52,18 @@ def _progress(
     if conversation.summarising and conversation.summarising.key == key:
         return conversation.summarising
     steps = fit.steps_to_replace(why, window)
-    if not steps:
+    if not steps and not fit.summary_is_too_long(window):
         return None
     through = prompt.steps[steps].position - 1 if steps < len(prompt.steps) else prompt.position
-    return Summarising(
-        key=key, steps=steps, through=through, window=window, summary=prompt.summary.text
-    )
+    begun = Summarising(key=key, steps=steps, through=through, window=window)
+    return begun.building_on(prompt.summary.text)
 
 
 async def _summarise(
     view: View, fit: Fit, why: Cause, progress: Summarising, ask: Ask
 ) -> Compacted:
     prompt, usage = fit.prompt, Usage()
-    text = as_text(prompt.oldest(progress.steps))
+    text = progress.text_of(prompt)
     request = progress.request(text, prompt.model.partition(":")[2], prompt.facts.context_window)
     try:
         try:
@@ -84,7 +83,7 @@ async def _summarise(
 
 async def _summary(view: View, fit: Fit, progress: Summarising) -> Summary:
     """What must survive is added here, word for word, and not left to the model."""
-    prompt, turn = fit.prompt, view.conversation.open_turn
+    prompt, conversation = fit.prompt, view.conversation
     said = [step.said for step in prompt.steps[: progress.steps] if step.said]
     live = await view.live_tasks()
     tasks = [f"- {label(task)}" for task in live[:_TASKS_LISTED]]
@@ -96,5 +95,6 @@ async def _summary(view: View, fit: Fit, progress: Summarising) -> Summary:
         made_after=prompt.position,
         said=choose_quotes([*prompt.summary.said, *said], progress.window),
         tasks=tuple(tasks),
-        output_schema=view.conversation.expected.output_schema if turn else None,
+        output_schema=conversation.expected.output_schema if conversation.unanswered else None,
+        window=progress.window,
     )
