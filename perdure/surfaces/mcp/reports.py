@@ -1,5 +1,6 @@
 """What a host's model is told: the facts that it can act on, in few tokens."""
 
+from collections.abc import Collection
 from typing import Any
 
 from perdure.core import limits
@@ -13,12 +14,17 @@ Report = dict[str, Any]
 _RECENT_MESSAGES = 200
 
 
-async def report(backend: Backend, status: Status) -> Report:
+def is_done(status: Status) -> bool:
+    """A task that is stopping is about to wake the agent."""
+    return status.is_done and not any(task.live and task.stop_reason for task in status.tasks)
+
+
+async def report(backend: Backend, status: Status, known_requests: Collection[str] = ()) -> Report:
     last = status.last_turn if status.state == "idle" else None
     facts = {
         "conversation_id": status.id,
         "state": status.state,
-        "done": status.is_done,
+        "done": is_done(status),
         "outcome": last and last.status,
         "answer": last and await _answer(backend, status),
         "error": last and last.error and last.error.model_dump(),
@@ -30,7 +36,7 @@ async def report(backend: Backend, status: Status) -> Report:
             if task.live
         ],
         "usage": status.usage.model_dump(include={"input_tokens", "output_tokens", "cost_usd"}),
-        "next": await _next_step(backend, status),
+        "next": await _next_step(backend, status, known_requests),
     }
     return {name: fact for name, fact in facts.items() if fact not in (None, [])}
 
@@ -54,7 +60,7 @@ async def activity(backend: Backend, status: Status) -> str:
     if status.blocked:
         return status.blocked
     if status.state == "idle":
-        return "waiting for subagents"
+        return "waiting for tasks to stop" if status.is_done else "waiting for subagents"
     match (await backend.messages(status.id, "end", 1)).messages:
         case [AssistantMessage(calls=[call, *_])]:
             return summary(call.name, call.arguments)
@@ -85,15 +91,17 @@ def _request(request: Pending) -> Report:
     return shown
 
 
-async def _next_step(backend: Backend, status: Status) -> str | None:
+async def _next_step(backend: Backend, status: Status, known: Collection[str]) -> str | None:
     if not status.pending:
-        return None if status.is_done else "Call wait."
-    request = status.pending[0]
+        return None if is_done(status) else "Call wait."
+    request = next((each for each in status.pending if each.call_id not in known), None)
+    if request is None:
+        return "Pass on any reply of the user's. Then call wait with the same known_requests."
     if request.kind == "question":
         return "Call answer, asking the user first if only they can know. Then call wait."
     if await backend.allows_approvals():
         return "Call approve with the user's decision. Then call wait."
     return (
         f"Tell the user to run `perdure approve {status.id} {request.call_id}` (or deny), or to "
-        "decide in the console. Then call wait with this call_id in known_requests."
+        "decide in the console. Then call wait with this call_id added to known_requests."
     )

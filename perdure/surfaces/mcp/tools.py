@@ -16,7 +16,7 @@ from perdure.core.requests import Answer, Approval, NewConversation, NewMessage,
 from perdure.core.status import Decision
 from perdure.core.tasks import Name
 from perdure.surfaces.mcp.backend import Backend
-from perdure.surfaces.mcp.reports import Report, activity, entry, report
+from perdure.surfaces.mcp.reports import Report, activity, entry, is_done, report
 
 Progress = Callable[[float, float, str], Awaitable[None]]
 MessageId = Annotated[
@@ -25,6 +25,8 @@ MessageId = Annotated[
 
 _POLL_SECONDS = 0.2
 _PROGRESS_SECONDS = 5
+_STOP_POLL_SECONDS = 0.05
+_STOP_SECONDS = 10
 
 
 class Tool(BaseModel):
@@ -113,8 +115,8 @@ class Wait(_OfConversation):
             status = await backend.status(self.conversation_id)
             waited = time.monotonic() - began
             asks = any(request.call_id not in self.known_requests for request in status.pending)
-            if asks or status.is_done or waited >= self.seconds or backend.is_closing():
-                return await report(backend, status)
+            if asks or is_done(status) or waited >= self.seconds or backend.is_closing():
+                return await report(backend, status, self.known_requests)
             if status.cursor != told_cursor or waited - told_at >= _PROGRESS_SECONDS:
                 told_at, told_cursor = waited, status.cursor
                 await progress(waited, self.seconds, await activity(backend, status))
@@ -157,7 +159,8 @@ class Read(_OfConversation):
 
 class Cancel(_OfConversation):
     """Stop a conversation's turn and all of its background tasks, or only one task. The
-    conversation is kept, and send resumes it."""
+    conversation is kept, and send resumes it. The agent is told of each task's ending, and may
+    act on that if you stop only one task, or if the report's done is false."""
 
     task_id: Name | None = None
 
@@ -166,7 +169,22 @@ class Cancel(_OfConversation):
             # The turn first, or it could start a task after the others were stopped.
             await backend.interrupt(self.conversation_id)
         cancelled = await backend.cancel(self.conversation_id, self.task_id)
+        if self.task_id is None and cancelled:
+            await self._keep_stopped(backend)
         return await self._report(backend) | {"cancelled_tasks": cancelled}
+
+    async def _keep_stopped(self, backend: Backend) -> None:
+        """Each task's ending starts a turn. Interrupted, that turn still stores the news."""
+        id, deadline = self.conversation_id, time.monotonic() + _STOP_SECONDS
+        while time.monotonic() < deadline and not backend.is_closing():
+            status = await backend.status(id)
+            if status.state != "idle":
+                await backend.interrupt(id)
+            elif not any(task.live for task in status.tasks):
+                return
+            if any(task.live and not task.stop_reason for task in status.tasks):
+                await backend.cancel(id, None)  # A woken turn was quick enough to start one.
+            await asyncio.sleep(_STOP_POLL_SECONDS)
 
 
 class AnswerQuestion(_OfConversation):

@@ -9,7 +9,7 @@ from perdure.settings.trust import untrusted
 from perdure.surfaces.server.launch import find_server
 from perdure.testing import Gate, call, eventually, reply
 from tests.support.hosts import http_host, stdio_host
-from tests.support.stories import asked, settled, until_file
+from tests.support.stories import asked, notifications, reaches, settled, until_file
 from tests.support.terminal import Shell, bare_environ
 
 WRITE = call("write_file", path="a.txt", content="one")
@@ -140,3 +140,48 @@ async def test_an_answer_outlasts_a_wake_in_which_nothing_is_said(perdure, model
 
     async with http_host(perdure.url, perdure.token) as host:
         assert (await host("wait", conversation_id="test"))["answer"] == "It is 42."
+
+
+@pytest.mark.slow
+@pytest.mark.perdure(mode="auto")
+async def test_after_a_cancel_the_agent_is_told_once_and_stays_stopped(perdure, model):
+    job = call("bash", command=until_file("never"), background=True)
+    model.script(job, call("ask_user", question="Which?"))
+    model.always(reply("Carrying on ", Gate()))
+    async with http_host(perdure.url, perdure.token) as host:
+        await host("start", text="Go", conversation_id="test")
+        await asked(perdure.conversation())
+        report = await host("cancel", conversation_id="test")
+    assert (report["done"], report["outcome"], "tasks" in report) == (True, "interrupted", False)
+    assert len(await notifications(perdure.conversation())) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.perdure(mode="auto")
+async def test_the_work_is_not_done_while_a_task_is_stopping(perdure, model):
+    model.script(call("bash", command=until_file("never"), background=True), "Started.", "Noted.")
+    await perdure.conversation().ask("Go")
+    (task,) = await perdure.conversation().tasks()
+    await perdure.stop_worker()
+    async with http_host(perdure.url, perdure.token) as host:
+        report = await host("cancel", conversation_id="test", task_id=task.task_id)
+        assert (report["done"], report["next"]) == (False, "Call wait.")
+        await perdure.start_worker()
+        assert (await host("wait", conversation_id="test"))["answer"] == "Noted."
+
+
+@pytest.mark.slow
+async def test_the_next_step_passes_over_requests_that_the_user_knows_of(perdure, model):
+    task = {"description": "Write", "prompt": "Write the file", "agent": "general"}
+    model.script(WRITE, when="Write the file")
+    model.script(call("background_task", **task), call("bash", command="touch b.txt"))
+    await perdure.conversation().send("Go")
+    status = await reaches(perdure.conversation(), lambda status: len(status.pending) == 2)
+    first, second = (request.call_id for request in status.pending)
+    async with http_host(perdure.url, perdure.token) as host:
+        report = await host("wait", conversation_id="test", known_requests=[first])
+        assert f"perdure approve test {second}`" in report["next"]
+        report = await host(
+            "wait", conversation_id="test", seconds=0, known_requests=[first, second]
+        )
+        assert "the same known_requests" in report["next"]
