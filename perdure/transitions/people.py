@@ -5,6 +5,7 @@ from perdure.core.calls import Call
 from perdure.core.control import CallDecided
 from perdure.core.conversation import Conversation
 from perdure.core.errors import CallNotFound, Conflict, InvalidRequest
+from perdure.core.record import now
 from perdure.core.status import Decision, Pending
 from perdure.core.text import clean, one_line
 from perdure.store.log import Edit, Log
@@ -48,6 +49,13 @@ def _request(log: Log, call: Call, kind: str) -> Pending:
     raise Conflict(f'call "{call.call_id}" is not waiting for this; its status says what waits')
 
 
+def _require_in_time(request: Pending) -> None:
+    """Only a worker withdraws a request that has expired, and none may have run since."""
+    if request.expires_at and request.expires_at <= now():
+        at = request.expires_at.isoformat(timespec="seconds")
+        raise Conflict(f'the {request.kind} of call "{request.call_id}" expired at {at}')
+
+
 async def decide(
     log: Log, call: Call, decision: Decision, actor: str, reason: str | None = None
 ) -> Call:
@@ -56,6 +64,8 @@ async def decide(
     if call.decision:
         raise Conflict(f'{call.actor} already decided "{call.decision}" on call "{call.call_id}"')
     request = _request(log, call, "approval")
+    if decision != "deny":
+        _require_in_time(request)
     if decision not in request.decisions:
         raise InvalidRequest(
             f'"{decision}" does not apply to {call.name}; use {", ".join(request.decisions)}'
@@ -80,7 +90,7 @@ async def answer(log: Log, call: Call, text: str, actor: str) -> None:
         return
     if call.answer is not None:
         raise Conflict(f'{call.actor} already answered the question of call "{call.call_id}"')
-    _request(log, call, "question")
+    _require_in_time(_request(log, call, "question"))
     log.put_call(call.but(stage="decided", answer=text, actor=actor))
     await calls.stop_asking(log, call)
     await _show(
