@@ -55,10 +55,11 @@ class Sweep:
             await self._remove_old(timedelta(days=runtime.settings.retention_days))
 
     async def _remove_old(self, retention: timedelta) -> None:
-        old = await self._runtime.store.idle_roots(now() - retention, _PER_PASS)
+        store, since = self._runtime.store, now() - retention
+        old = await store.idle_roots(since, _PER_PASS)
         for seen in old:
             # Removing a page takes a while, and one of them may have been woken meanwhile.
-            if (await self._runtime.store.conversation(seen.ref)).updated_at == seen.updated_at:
+            if await store.is_idle_root(seen.id, since):
                 await self._conversations.destroy(seen.id, ADMIN)
         if len(old) < _PER_PASS:
             pause = _RETENTION_EVERY_PASSES * self._runtime.settings.sweep_seconds

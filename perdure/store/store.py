@@ -20,6 +20,15 @@ from perdure.store.view import View, read_conversation
 
 logger = logging.getLogger(__name__)
 
+# Those that have work or a schedule, and all that are above them.
+_IN_USE = (
+    "WITH RECURSIVE in_use (id) AS ("
+    "SELECT id FROM conversations WHERE needs_run = 1 UNION SELECT conversation FROM schedules "
+    "UNION SELECT below.parent_id FROM conversations below JOIN in_use ON below.id = in_use.id "
+    "WHERE below.parent_id IS NOT NULL) SELECT id FROM in_use"
+)
+_IDLE_ROOT = f"parent_id IS NULL AND updated_at < $1 AND id NOT IN ({_IN_USE})"
+
 
 @asynccontextmanager
 async def open_store(settings: Settings) -> AsyncIterator["Store"]:
@@ -150,12 +159,11 @@ class Store:
         return await self._where("needs_run = 1 AND id > $1 ORDER BY id LIMIT $2", after_id, limit)
 
     async def idle_roots(self, unchanged_since: datetime, limit: int) -> list[Conversation]:
-        return await self._where(
-            "parent_id IS NULL AND needs_run = 0 AND updated_at < $1 "
-            "AND id NOT IN (SELECT conversation FROM schedules) LIMIT $2",
-            microseconds(unchanged_since),
-            limit,
-        )
+        return await self._where(f"{_IDLE_ROOT} LIMIT $2", microseconds(unchanged_since), limit)
+
+    async def is_idle_root(self, conversation_id: str, unchanged_since: datetime) -> bool:
+        since = microseconds(unchanged_since)
+        return bool(await self._where(f"{_IDLE_ROOT} AND id = $2", since, conversation_id))
 
     async def _where(self, clause: str, *arguments: object) -> list[Conversation]:
         sql = f"SELECT body FROM conversations WHERE {clause}"

@@ -1,7 +1,10 @@
 import pytest
 from temporalio.client import WorkflowFailureError
 
+from perdure.core.access import ADMIN
 from perdure.core.errors import ConversationNotFound
+from perdure.core.record import now
+from perdure.core.requests import NewSchedule
 from perdure.store.schema import OWNED_BY_A_CONVERSATION
 from perdure.testing import Gate, call, eventually, reply
 from tests.support.stories import (
@@ -100,3 +103,29 @@ async def test_retention_removes_idle_conversations_and_spares_those_with_work(p
         return [s.id for s in (await perdure.client.conversations()).conversations] == ["waiting"]
 
     await eventually(only_one_is_left)
+
+
+@pytest.mark.slow
+@pytest.mark.perdure(subagent_depth=2)
+@pytest.mark.parametrize("has", ["a schedule", "work"])
+async def test_retention_spares_a_root_for_the_sake_of_a_subagent_below_it(perdure, model, has):
+    def delegate(prompt):
+        return call("background_task", description="D", prompt=prompt, agent="general", sync=True)
+
+    model.script(delegate("Middle"), "Done", when="Top")
+    model.script(delegate("Bottom"), "Done", when="Middle")
+    model.script("Done", call("ask_user", question="Which?"), when="Bottom")
+    lead, store = perdure.conversation(), perdure.service.runtime.store
+    await lead.ask("Top")
+    middle = perdure.conversation((await lead.tasks())[0].subagent_id)
+    bottom = perdure.conversation((await middle.tasks())[0].subagent_id)
+    assert [root.id for root in await store.idle_roots(now(), 10)] == [lead.id]
+
+    if has == "a schedule":
+        daily = NewSchedule(conversation_id=bottom.id, text="Again", every_seconds=86400)
+        await perdure.service.schedules.add(daily, ADMIN)
+    else:
+        await bottom.send("One more thing")
+
+    assert await store.idle_roots(now(), 10) == []
+    assert not await store.is_idle_root(lead.id, now())
