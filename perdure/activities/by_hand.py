@@ -88,7 +88,7 @@ async def _file(edit: Edit, conversation: Conversation, signal: HandSignal) -> N
     match signal.name:
         case "completion":
             completion = Completion.model_validate_json(payload)
-            await tasks.complete(await edit.lock(conversation.id), completion)
+            await tasks.complete_from_outside(await edit.lock(conversation.id), completion)
         case "message":
             sent = _Message.model_validate_json(payload)
             message_id = sent.id or f"signal-{short_hash(signal.key, sent.text)}"

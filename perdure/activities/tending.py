@@ -18,6 +18,7 @@ from perdure.core.errors import ConversationNotFound
 from perdure.core.record import now
 from perdure.core.tasks import Task
 from perdure.store.log import Log
+from perdure.store.view import read_conversation
 from perdure.transitions import subagents, tasks
 
 # The Temporal UI shows a run's summary as Markdown, and the model writes a task's title.
@@ -56,11 +57,20 @@ async def _expire(runtime: Runtime, log: Log, at: datetime) -> None:
         elif task.kind == "external":
             detail = "Nothing completed the task before its deadline."
             await tasks.complete(log, task.completion("error", detail, reason="deadline"))
-        elif any(asked.conversation_id == task.subagent_id for asked in log.conversation.pending):
+        elif await _waits_for_a_person(log, task):
             # The time that a person takes is not held against the subagent.
             log.put_task(task.but(deadline=at + timedelta(seconds=runtime.settings.sync_seconds)))
         else:
             await tasks.request_stop(log, task, "time_limit")
+
+
+async def _waits_for_a_person(log: Log, task: Task) -> bool:
+    """Whether the subagent does, or any below it."""
+    if task.subagent_id:
+        with suppress(ConversationNotFound):
+            # Read and not locked, since a parent never locks its child.
+            return bool((await read_conversation(log.edit, task.subagent_id)).pending)
+    return False
 
 
 def has_chores(runtime: Runtime, live: list[Task]) -> bool:

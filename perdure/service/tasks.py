@@ -59,6 +59,6 @@ async def take_completion(
     body = completion.model_dump_json(exclude_none=True)
     bounds.require_size("the completion", body, limits.COMPLETION_BYTES, fix)
     async with runtime.store.log(conversation_id, durable=True) as log:
-        await tasks.complete(log, completion)
+        await tasks.complete_from_outside(log, completion)
     await outbox.deliver(runtime, log.conversation)
     return Accepted(id=completion.id)

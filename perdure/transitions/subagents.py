@@ -1,5 +1,6 @@
 """A subagent's side of its task. Each of these locks the child first and then its parent."""
 
+from perdure.core import events
 from perdure.core.status import LastTurn
 from perdure.core.tasks import Completion, Task
 from perdure.store.log import Log
@@ -16,7 +17,14 @@ async def report_if_settled(log: Log) -> None:
     if task.stop_reason:
         if child.interrupting:
             return
-    elif child.busy or (child.live_tasks and child.last_turn.status == "completed"):
+        # Its turn may have ended by itself before the stop reached it.
+        await _halt(log, task.stop_reason)
+    elif child.last_turn.status == "completed":
+        if any(not (own.quiet or own.sync) for own in await log.live_tasks()):
+            return
+    elif all(entry.kind == "completion" for entry in await log.pending_inputs()):
+        await _drop_own_tasks(log, tasks.SUBAGENT_ENDED)
+    if child.busy:
         return
     child.task_id = None
     await tasks.complete(parent, _ending(task, child.last_turn, await turns.report_text(log)))
@@ -40,11 +48,42 @@ async def stop(log: Log, task: Task) -> None:
     """Stop a subagent and all that it started. It reports once its turn has ended."""
     if log.conversation.task_id != task.task_id:
         return
+    await _halt(log, task.stop_reason or tasks.BY_A_PERSON)
+    await report_if_settled(log)
+
+
+async def _halt(log: Log, reason: str) -> None:
+    await _drop_own_tasks(log, reason)
+    await turns.request_interrupt(log, "parent")
+
+
+async def _drop_own_tasks(log: Log, reason: str) -> None:
+    """Or one of them would wake the subagent, to work on with nobody to report to."""
     for own in await log.live_tasks():
         log.put_task(own := own.but(quiet=True))
-        await tasks.request_stop(log, own, task.stop_reason or tasks.BY_A_PERSON)
+        await tasks.request_stop(log, own, reason)
     for entry in await log.pending_inputs():
         if entry.kind == "completion":
             inbox.retire(log, entry)
-    await turns.request_interrupt(log, "parent")
-    await report_if_settled(log)
+
+
+async def is_being_stopped(log: Log) -> bool:
+    child = log.conversation
+    if not child.task_id or not child.parent_id:
+        return False
+    task = await tasks.find(await log.edit.lock(child.parent_id), child.task_id)
+    return task.stop_reason is not None
+
+
+async def end_stopped_turn(log: Log) -> None:
+    """An interrupt that takes in all that waits, so that nothing is lost and no turn follows."""
+    conversation = log.conversation
+    if not conversation.open_turn:
+        await turns.admit(log)
+    conversation.interrupt_turn, conversation.wants_compaction = 0, False
+    if conversation.open_turn:
+        # First, since no message may come between a call and its result.
+        await turns._close_loose_ends(log)
+        for message in inbox.admit(log, await log.pending_inputs()):
+            log.emit(events.MessageJoined(message=message))
+        turns._end(log, events.Interrupted(), LastTurn(status="interrupted"))

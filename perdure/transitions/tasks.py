@@ -15,6 +15,8 @@ from perdure.transitions import inbox
 
 BY_A_PERSON = "terminated_by_user"
 BY_THE_AGENT = "cancelled_by_agent"
+SUBAGENT_ENDED = "subagent_ended"
+FROM_OUTSIDE = "completed_from_outside"
 
 _IN_EVENTS = {"task_id", "kind", "title", "call_id", "subagent_id"}
 
@@ -52,8 +54,27 @@ async def start(log: Log, task: Task) -> Task:
     return task
 
 
+async def complete_from_outside(log: Log, completion: Completion) -> None:
+    """Work that perdure runs is stopped first, and then reports this ending in place of its own."""
+    task = await log.task(completion.task_id)
+    if task is None or not task.live or task.kind in ("external", "timer"):
+        await complete(log, completion)
+    elif not await log.input(_held_id(task)):
+        log.put_input(Input(id=_held_id(task), kind="signal", completion=completion, pending=False))
+        await request_stop(log, task, FROM_OUTSIDE)
+
+
+def _held_id(task: Task) -> str:
+    return f"#ending-{task.task_id}"
+
+
+async def _held_ending(log: Log, task: Task) -> Completion | None:
+    held = await log.input(_held_id(task)) if task.stop_reason else None
+    return held.completion if held else None
+
+
 async def complete(log: Log, completion: Completion) -> None:
-    """Take a completion from anywhere. Repeats, and later endings of our tasks, change nothing."""
+    """Record an ending. Repeats, and later endings of our tasks, change nothing."""
     task = await log.task(completion.task_id)
     if task and not task.live:
         earlier = await log.completion_input(task.task_id)
@@ -61,6 +82,7 @@ async def complete(log: Log, completion: Completion) -> None:
             inbox.announce(log, earlier)
         return
     if task:
+        completion = await _held_ending(log, task) or completion
         known = task.completion(completion.status).model_dump(exclude_none=True)
         completion = completion.but(
             **{k: v for k, v in known.items() if not getattr(completion, k)}

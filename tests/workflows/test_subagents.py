@@ -1,9 +1,11 @@
+import asyncio
 import re
 
 import pytest
 
 from perdure import Agent
 from perdure.testing import Gate, call, eventually, fail, reply
+from perdure.tools.jobs import Job
 from tests.support.stories import (
     asked,
     emitted,
@@ -360,3 +362,123 @@ async def test_a_setting_lets_a_subagent_delegate_one_level_further(perdure, mod
 
     may_delegate = {each.texts[0]: "background_task" in each.tools for each in model.requests}
     assert may_delegate == {LEAD: True, CHILD: True, "Dig": False}
+
+
+def endless_job():
+    return call("bash", command=f"echo $$ > pid; {until_file('never')}", background=True)
+
+
+@pytest.mark.slow
+@pytest.mark.perdure(mode="auto")
+@pytest.mark.parametrize("ending", ["aborted", "error"])
+async def test_a_subagent_that_is_cut_short_leaves_no_job_to_wake_it(perdure, model, ending):
+    gate = Gate()
+    model.script(delegate(), "Started", "It ended", when=LEAD)
+    second = reply("Never", hold=gate) if ending == "aborted" else fail(400, "bad request")
+    model.script(endless_job(), second, when=CHILD)
+    lead = perdure.conversation()
+    await lead.ask(LEAD)
+    child = await child_of(perdure, lead)
+
+    if ending == "aborted":
+        await gate.reached()
+        await child.interrupt()
+    await settled(lead)
+    status = await settled(child)
+
+    assert [task.status for task in await lead.tasks()] == [ending]
+    assert [(task.status, task.detail) for task in status.tasks] == [("aborted", "subagent_ended")]
+    assert (status.turn, await notifications(child)) == (1, [])
+
+
+@pytest.mark.slow
+@pytest.mark.perdure(mode="auto")
+async def test_a_cancelled_subagent_keeps_waiting_messages_and_starts_no_turn(perdure, model):
+    model.script(delegate(), "Started", "Cancelled", when=LEAD)
+    model.script(call("bash", command=f"echo $$ > pid; {until_file('never')}"), when=CHILD)
+    lead = perdure.conversation()
+    await lead.ask(LEAD)
+    child = await child_of(perdure, lead)
+    await pid_in(perdure.workspace / "pid")
+    await child.send("Check the logs too")
+    await child.send("Then the metrics", if_busy="queue")
+
+    await lead.cancel()
+    await settled(lead)
+
+    status = await child.status()
+    assert (status.state, status.turn) == ("idle", 1)
+    *_, result, joined, queued = await child.messages()
+    assert (result.role, joined.text) == ("tool", "Check the logs too")
+    assert queued.text == "Then the metrics"
+    assert (await child.log())[-1].type == "interrupted"
+
+
+@pytest.mark.slow
+@pytest.mark.perdure(mode="auto")
+async def test_a_continued_subagent_reports_while_its_old_job_is_still_stopping(
+    perdure, model, monkeypatch
+):
+    may_stop, stop = asyncio.Event(), Job.stop
+
+    async def stop_slowly(job):
+        await may_stop.wait()
+        return await stop(job)
+
+    def go_on(request):
+        return delegate("Another way", session_id=field("session_id", "\n".join(request.texts)))
+
+    monkeypatch.setattr(Job, "stop", stop_slowly)
+    model.script(delegate(), "Started", call("background_cancel", all=True), go_on, when=LEAD)
+    model.always("Noted", when=LEAD)
+    model.script(endless_job(), "Waiting", "42", when=CHILD)
+    lead = perdure.conversation()
+    await lead.ask(LEAD)
+    child = await child_of(perdure, lead)
+    await emitted(child, "turn_end")
+
+    await lead.ask("Change of plan")
+    status = await settled(lead)
+    may_stop.set()
+    await settled(child)
+
+    assert [task.status for task in status.tasks] == ["aborted", "success"]
+
+
+@pytest.mark.slow
+@pytest.mark.perdure(max_subagents=1)
+async def test_completing_a_subagent_from_outside_stops_it_running_or_queued(perdure, model):
+    gate = Gate()
+    model.script([delegate(), delegate("Never starts")], when=LEAD)
+    model.always("Noted", when=LEAD)
+    model.script(reply("Never", hold=gate), when=CHILD)
+    lead = perdure.conversation()
+    await lead.ask(LEAD)
+    await gate.reached()
+    running, queued = await lead.tasks()
+
+    await lead.complete(queued.task_id, detail="Done by hand")
+    await lead.complete(running.task_id, detail="Done by hand")
+    await gate.abandoned()
+    status = await settled(lead)
+
+    for task in status.tasks:
+        assert (task.status, task.detail) == ("success", "Done by hand")
+        assert (await perdure.conversation(task.subagent_id).status()).state == "idle"
+    assert len(await notifications(lead)) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.perdure(subagent_depth=2, sync_seconds=3)
+async def test_a_sync_subagent_s_limit_is_renewed_while_one_below_it_asks(perdure, model):
+    model.script(delegate(sync=True), when=LEAD)
+    model.script(delegate("Dig", sync=True), when=CHILD)
+    model.script(call("ask_user", question="Which?"), when="Dig")
+    lead = perdure.conversation()
+    await lead.send(LEAD)
+    await asked(lead)
+    first_deadline = (await lead.tasks())[0].deadline
+
+    status = await reaches(lead, lambda status: status.tasks[0].deadline > first_deadline)
+
+    assert (status.state, status.tasks[0].status) == ("waiting", "running")

@@ -315,3 +315,20 @@ async def test_cancelling_one_task_by_its_id_leaves_the_other(perdure, model):
     assert "1 task" in (await results(conversation))[-1].text
     await eventually(lambda: not is_running(first))
     assert is_running(second)
+
+
+@pytest.mark.slow
+async def test_completing_a_job_from_outside_kills_it_and_the_first_ending_wins(perdure, model):
+    model.script(job(f"echo $$ > pid; {until_file('never')}"), "Started", "Heard")
+    conversation = perdure.conversation()
+    await conversation.ask("Build")
+    shell = await pid_in(perdure.workspace / "pid")
+    (task,) = await conversation.tasks()
+
+    await conversation.complete(task.task_id, detail="Built elsewhere")
+    await conversation.complete(task.task_id, status="error")
+    (task,) = (await settled(conversation)).tasks
+
+    assert (task.status, task.detail) == ("success", "Built elsewhere")
+    assert len(await notifications(conversation)) == 1
+    assert not is_running(shell)
