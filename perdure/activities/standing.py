@@ -75,10 +75,8 @@ async def end_turn(runtime: Runtime, ending: Ending) -> Standing:
     async with runtime.store.log(ending.conversation, durable=True) as log:
         conversation = log.conversation
         current = conversation.step == ending.step
-        if conversation.interrupting and await subagents.is_being_stopped(log):
-            await subagents.end_stopped_turn(log)
-        elif conversation.interrupting:
-            await turns.interrupt(log)
+        if conversation.interrupting:
+            await turns.interrupt(log, for_good=await subagents.is_being_stopped(log))
         elif current and ending.failure:
             await turns.admit_and_fail(log, turn_error(ending.failure))
         elif current and conversation.open_turn and not conversation.unanswered:

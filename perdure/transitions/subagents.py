@@ -1,6 +1,5 @@
 """A subagent's side of its task. Each of these locks the child first and then its parent."""
 
-from perdure.core import events
 from perdure.core.status import LastTurn
 from perdure.core.tasks import Completion, Task
 from perdure.store.log import Log
@@ -73,17 +72,3 @@ async def is_being_stopped(log: Log) -> bool:
         return False
     task = await tasks.find(await log.edit.lock(child.parent_id), child.task_id)
     return task.stop_reason is not None
-
-
-async def end_stopped_turn(log: Log) -> None:
-    """An interrupt that takes in all that waits, so that nothing is lost and no turn follows."""
-    conversation = log.conversation
-    if not conversation.open_turn:
-        await turns.admit(log)
-    conversation.interrupt_turn, conversation.wants_compaction = 0, False
-    if conversation.open_turn:
-        # First, since no message may come between a call and its result.
-        await turns._close_loose_ends(log)
-        for message in inbox.admit(log, await log.pending_inputs()):
-            log.emit(events.MessageJoined(message=message))
-        turns._end(log, events.Interrupted(), LastTurn(status="interrupted"))

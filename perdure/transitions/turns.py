@@ -69,13 +69,16 @@ async def request_interrupt(log: Log, actor: str) -> None:
     log.signal(InterruptStored(conversation.interrupt_turn, actor))
 
 
-async def interrupt(log: Log) -> None:
+async def interrupt(log: Log, *, for_good: bool = False) -> None:
+    """`for_good` takes in all that waits, so that nothing is lost and no turn follows."""
     conversation = log.conversation
     if not conversation.open_turn:
-        await admit(log, conversation.interrupt_through)
+        await admit(log, None if for_good else conversation.interrupt_through)
     conversation.interrupt_turn, conversation.wants_compaction = 0, False
     if conversation.open_turn:
-        await _close_loose_ends(log)
+        await _close_loose_ends(log)  # First: no message may come between a call and its result.
+        for message in inbox.admit(log, await log.pending_inputs() if for_good else ()):
+            log.emit(events.MessageJoined(message=message))
         _end(log, events.Interrupted(), LastTurn(status="interrupted"))
 
 

@@ -51,6 +51,8 @@ async def test_script_tags_and_escapes_stay_text_in_every_field(perdure, model, 
         await page.get_by_label("Reason").fill(nasty("reason"))
         await console.button("Deny").click()
     await expect(console.state).to_have_text("failed")
+    # The state is drawn a request ahead of the transcript, and the error is its last entry.
+    await expect(console.transcript).to_contain_text(f"error{MARKUP}")
 
     await console.unfold()
     for field in ("message", "reasoning", "reply", "output", "reason", "completion", "detail"):
