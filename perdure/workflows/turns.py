@@ -197,7 +197,8 @@ class Turns:
 
     @property
     def interrupted(self) -> bool:
-        return self.inbox.interrupt_turn == self.position.turn
+        # A later turn's shows that this one is over: a lost worker may have ended it in the log.
+        return self.inbox.interrupt_turn >= self.position.turn
 
     @property
     def is_long(self) -> bool:

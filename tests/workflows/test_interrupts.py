@@ -7,7 +7,17 @@ import pytest
 from perdure import tool
 from perdure.core.errors import Conflict
 from perdure.testing import Gate, call, eventually, fail, reply
-from tests.support.stories import asked, emitted, event_types, idle, is_running, pid_in, results
+from perdure.transitions import turns
+from tests.support.stories import (
+    asked,
+    emitted,
+    event_types,
+    idle,
+    is_running,
+    pid_in,
+    results,
+    workflow_of,
+)
 
 pytestmark = pytest.mark.usefixtures("both_run_lengths")
 
@@ -179,3 +189,27 @@ async def test_interrupting_an_idle_conversation_does_not_touch_the_next_turn(pe
     await asyncio.gather(conversation.interrupt(), conversation.interrupt())
 
     assert (await conversation.ask("Again")).text == "Two"
+
+
+async def test_an_interrupt_of_the_next_turn_frees_a_run_that_is_a_turn_behind(perdure, model):
+    model.script(call("ask_user", question="Shall I?"))
+    conversation = perdure.conversation()
+    await conversation.send("Go")
+    run = await workflow_of(perdure, conversation)
+
+    async def waits():
+        return (await run.query("status"))["state"] == "waiting"
+
+    await eventually(waits)
+    await perdure.stop_worker()
+    await conversation.interrupt()
+    # As a worker would, that died after this commit and before it told Temporal.
+    async with perdure.service.runtime.store.log(conversation.id) as log:
+        await turns.interrupt(log)
+    await conversation.send("Again")
+    await conversation.interrupt()
+
+    await perdure.start_worker()
+
+    status = await idle(conversation)
+    assert (status.turn, status.last_turn.status) == (2, "interrupted")
