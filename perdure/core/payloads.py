@@ -3,13 +3,15 @@
 It can carry dataclasses itself, but reads their type hints afresh for every value.
 """
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
 T = TypeVar("T")
 
-_ADAPTERS: dict[type, TypeAdapter[Any]] = {}
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def to_plain(value: object) -> Any:
@@ -19,7 +21,3 @@ def to_plain(value: object) -> Any:
 def from_plain(shape: type[T], plain: object) -> T:
     value: T = _adapter(shape).validate_python(plain)
     return value
-
-
-def _adapter(shape: type) -> TypeAdapter[Any]:
-    return _ADAPTERS.get(shape) or _ADAPTERS.setdefault(shape, TypeAdapter(shape))

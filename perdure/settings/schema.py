@@ -28,7 +28,8 @@ HostAndPort = Annotated[str, AfterValidator(_host_and_port)]
 # Spelled one way here, so that the importer and the guard on writes mean the same file.
 ModuleEntry = Annotated[str, AfterValidator(lambda entry: entry.strip().replace("\\", "/"))]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
-PublicKey = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$")]
+PUBLIC_KEY_PATTERN = r"^[0-9a-fA-F]{64}$"
+PublicKey = Annotated[str, Field(pattern=PUBLIC_KEY_PATTERN)]
 
 
 class Table(Record):

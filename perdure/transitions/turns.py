@@ -3,7 +3,7 @@
 from perdure.core import events
 from perdure.core.calls import Call
 from perdure.core.control import InterruptStored, Reply
-from perdure.core.conversation import Expected, Turn
+from perdure.core.conversation import Expected, Input, Turn
 from perdure.core.messages import AssistantMessage, Notice
 from perdure.core.notifications import sync_text
 from perdure.core.output import parse_output
@@ -35,8 +35,7 @@ async def admit(log: Log, through: int | None = None) -> None:
     entries = await inbox.admissible(log, through or conversation.last_input)
     if conversation.open_turn:
         owes_an_answer = not (log.turn.iteration or conversation.expected.after_completion)
-        for message in inbox.admit(log, entries):
-            log.emit(events.MessageJoined(message=message))
+        _join(log, entries)
         if owes_an_answer:
             conversation.expected = conversation.expected.but(after_completion=False)
     elif any(entry.kind != "compact" for entry in entries):
@@ -51,6 +50,11 @@ async def admit(log: Log, through: int | None = None) -> None:
         log.emit(events.TurnStart(messages=tuple(inbox.admit(log, entries))))
     else:
         inbox.admit(log, entries)
+
+
+def _join(log: Log, entries: list[Input]) -> None:
+    for message in inbox.admit(log, entries):
+        log.emit(events.MessageJoined(message=message))
 
 
 async def request_interrupt(log: Log, actor: str) -> None:
@@ -77,8 +81,8 @@ async def interrupt(log: Log, *, for_good: bool = False) -> None:
     conversation.interrupt_turn, conversation.wants_compaction = 0, False
     if conversation.open_turn:
         await _close_loose_ends(log)  # First: no message may come between a call and its result.
-        for message in inbox.admit(log, await log.pending_inputs() if for_good else ()):
-            log.emit(events.MessageJoined(message=message))
+        if for_good:
+            _join(log, await log.pending_inputs())
         _end(log, events.Interrupted(), LastTurn(status="interrupted"))
 
 

@@ -193,12 +193,15 @@ async def test_a_subagent_s_approval_and_question_are_answered_at_the_root(perdu
     assert (await results(child))[1].text == "The blue one"
 
 
+@pytest.mark.parametrize("depth", [1, pytest.param(2, marks=pytest.mark.slow)])
 async def test_the_time_that_a_person_takes_does_not_count_against_a_sync_subagent(
-    perdure_project, model
+    perdure_project, model, depth
 ):
-    await perdure_project.start(sync_seconds=3)
+    await perdure_project.start(sync_seconds=3, subagent_depth=depth)
+    question = call("ask_user", question="Which?")
     model.script(delegate(sync=True), when=LEAD)
-    model.script(call("ask_user", question="Which?"), when=CHILD)
+    model.script(question if depth == 1 else delegate("Dig", sync=True), when=CHILD)
+    model.script(question, when="Dig")
     lead = perdure_project.conversation()
     await lead.send(LEAD)
     await asked(lead)
@@ -466,19 +469,3 @@ async def test_completing_a_subagent_from_outside_stops_it_running_or_queued(per
         assert (task.status, task.detail) == ("success", "Done by hand")
         assert (await perdure.conversation(task.subagent_id).status()).state == "idle"
     assert len(await notifications(lead)) == 2
-
-
-@pytest.mark.slow
-@pytest.mark.perdure(subagent_depth=2, sync_seconds=3)
-async def test_a_sync_subagent_s_limit_is_renewed_while_one_below_it_asks(perdure, model):
-    model.script(delegate(sync=True), when=LEAD)
-    model.script(delegate("Dig", sync=True), when=CHILD)
-    model.script(call("ask_user", question="Which?"), when="Dig")
-    lead = perdure.conversation()
-    await lead.send(LEAD)
-    await asked(lead)
-    first_deadline = (await lead.tasks())[0].deadline
-
-    status = await reaches(lead, lambda status: status.tasks[0].deadline > first_deadline)
-
-    assert (status.state, status.tasks[0].status) == ("waiting", "running")

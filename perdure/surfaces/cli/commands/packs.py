@@ -11,6 +11,7 @@ from perdure.packs import signing
 from perdure.packs.files import SIGNATURE, archive_at, write_archive
 from perdure.packs.pack import Pack, read_pack
 from perdure.settings.loading import load_settings
+from perdure.settings.schema import PUBLIC_KEY_PATTERN
 from perdure.settings.trust import untrusted
 from perdure.surfaces.cli import options
 from perdure.surfaces.cli.saving import save
@@ -108,7 +109,7 @@ def verify(
     trust: options.Trust = False,
 ) -> None:
     """Exit with 0 only if the pack is unchanged since a trusted key signed it."""
-    if public_key is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", public_key.strip()):
+    if public_key is not None and not re.fullmatch(PUBLIC_KEY_PATTERN, public_key.strip()):
         raise InvalidRequest("--public-key takes the 64 hex digits that `pack sign` printed")
     pack = _read(source)
     trusted = {"the given key": public_key.strip()} if public_key else _trusted_signers(trust)

@@ -47,9 +47,9 @@ async def add(
         schedule = await client.add_schedule(
             id, text, cron=cron, every_seconds=seconds, time_zone=time_zone, id=name
         )
+        if as_json:
+            return emit_json(schedule)
         status = await client.conversation(id).status()
-    if as_json:
-        return emit_json(schedule)
     emit(schedule.id)
     first = f", next at {figures.local_time(schedule.next_at)}" if schedule.next_at else ""
     target = id if status.turn else f"{id} (a new conversation, with the agent {status.agent})"
